@@ -2,11 +2,15 @@
 
 import subprocess
 import sys
+from typing import get_type_hints
 
 import pandas as pd
 import pytest
 from conftest import DEVICE
 from helpers import ROOT, invoke, kvbench, read_rows
+from typer.models import OptionInfo
+
+from kvbench.cli.app import app
 
 MINE = """
 import ctypes
@@ -163,3 +167,12 @@ def test_dry_run_lists_cases_and_ops_describes_them(cli, tmp_path):
 def test_the_command_line_stays_light(module, absent):
     code = f"import sys, kvbench.cli.{module}; sys.exit({absent!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_no_flag_is_left_to_be_named_after_its_metavar():
+    """Some releases of Typer would then spell it in capitals."""
+    for command in (one for group in app.registered_groups for one in group.typer_instance.registered_commands):
+        for name, hint in get_type_hints(command.callback, include_extras=True).items():
+            for option in getattr(hint, "__metadata__", ()):
+                if isinstance(option, OptionInfo) and (option.metavar or "").lower() == name:
+                    assert isinstance(option.default, str), f"{command.callback.__name__} must name --{name}"

@@ -8,7 +8,6 @@ import yaml
 from config_helpers import sweep
 from config_strategies import axis_models, configs
 from hypothesis import given
-from jsonschema import Draft7Validator
 from test_config import ANCHORED, CLEAN
 from typer.testing import CliRunner
 
@@ -16,6 +15,7 @@ from kvbench.cli.app import app
 from kvbench.ops import OPS
 from kvbench.sweep.config import bundled, bundled_names, read_config
 
+Draft7Validator = pytest.importorskip("jsonschema").Draft7Validator
 PUBLISHED = (Path(__file__).parents[1] / "docs" / "config.schema.json").read_text()
 SCHEMA = json.loads(PUBLISHED)
 

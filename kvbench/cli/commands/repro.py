@@ -16,7 +16,7 @@ commands = typer.Typer()
 def repro(
     results: Annotated[Path, Argument(metavar="RESULTS.csv", help="The file that holds the case.")],
     case_id: Annotated[str, Argument(metavar="CASE_ID", help="Its id, or a part that no other id has.")],
-    impl: Annotated[str | None, Option(metavar="IMPL", help="By default the one that failed.")] = None,
+    impl: Annotated[str | None, Option("--impl", metavar="IMPL", help="By default the one that failed.")] = None,
     shrink: Annotated[bool, Option("--shrink", help="Find the smallest case that fails in the same way.")] = False,
     emit: Annotated[Path | None, Option(metavar="FILE.py", help="Write a script that needs only torch.")] = None,
     device: Device = None,
