@@ -1,19 +1,23 @@
 """Users' Triton kernels go through the same door as the built-in ones."""
 
 import pytest
+import torch
 import triton
 import triton.language as tl
 from conftest import DEVICE
-from helpers import cases_of, name_of, reads_slots_on_the_host, run, run_case
+from helpers import cases_of, name_of, reads_slots_on_the_host, run, run_case, run_each
 
 import kvbench
+from kvbench import Unsupported
 from kvbench.errors import Wrong
 from kvbench.impls.baselines import formats
 from kvbench.impls.baselines import kv as baseline
+from kvbench.impls.engines._shared import refusing
 from kvbench.impls.find import find
 from kvbench.oracle.memory import Arena
 from kvbench.run.trial import Trial
 from kvbench.run.verify import check_repeats
+from kvbench.sweep.cases import make_case
 from kvbench.selftest.triton_kernels.write import writer
 from kvbench.sweep.cases import make_case
 
@@ -118,3 +122,29 @@ def test_a_staged_implementation_translates_around_each_call():
         )
 
     assert run("kv_write", write).status == "pass"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("then", [None, RuntimeError("launch failed"), Unsupported("too few tokens")])
+def test_an_error_left_in_cuda_spoils_no_other_implementation(then):
+    def careless(**arguments):
+        baseline.kv_write(**arguments)
+        torch.cuda.cudart().cudaHostUnregister(4096)
+        if then:
+            raise then
+
+    first, second = run_each(make_case("kv_write", {}), [careless, "torch"])
+    assert (first.status, second.status) == ("unsupported" if isinstance(then, Unsupported) else "fail", "pass")
+    assert then or "left an error" in first.reason
+
+
+@pytest.mark.parametrize(
+    ("message", "raised"),
+    [("Invalid configuration: topk must be <= 8", Unsupported), ("invalid configuration argument", ValueError)],
+)
+def test_an_engines_own_check_is_a_refusal_and_a_failed_launch_is_not(message, raised):
+    def engine():
+        raise ValueError(message)
+
+    with pytest.raises(raised):
+        refusing(engine)()

@@ -1,12 +1,14 @@
 """Turns whatever a case raises into a status and a reason."""
 
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
 from kvbench.declare import Unsupported
 from kvbench.errors import Skipped, Wrong
+from kvbench.run.trial import take_launch_error
 
 _HARNESS = [Path(__file__).parents[1] / part for part in ("ops", "oracle", "run", "timing")]
 _TORCH = Path(torch.__file__).parent
@@ -44,6 +46,8 @@ def _described(error: BaseException) -> str:
 
 
 def status_of(error: BaseException, device: torch.device) -> tuple[str, str]:
+    with suppress(torch.OutOfMemoryError):
+        take_launch_error(device)
     if isinstance(error, Wrong):
         return "fail", str(error)
     if fatal := _gpu_error(device):

@@ -50,6 +50,16 @@ def peak_bytes(problem: Problem, layout: Layout, on_gpu: bool) -> int:
     return problem.scratch_bytes + layout.watched_bytes * _COPIES_AT_PEAK + layout.allocated_bytes * on_gpu
 
 
+def take_launch_error(device: torch.device) -> str:
+    """CUDA keeps a failed launch's error until someone asks, so it would be blamed on another case."""
+    if device.type == "cuda":
+        try:
+            torch.ones(1, device=device)
+        except torch.AcceleratorError as error:
+            return str(error).strip().splitlines()[0]
+    return ""
+
+
 def size_in_words(count: int) -> str:
     return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{-(-count // 2**20)} MiB"
 
@@ -61,7 +71,8 @@ class Trial:
         self.problem, self.layout = lay_out(case)
         if device.type == "cpu" and self.problem.too_much_for_a_cpu:
             raise Skipped("too large for a CPU")
-        heavy = self.problem.heavy_reference or self.layout.watched_bytes > _MOST_BYTES_ON_CPU
+        checked_bytes = self.layout.watched_bytes * max((case.axes.replays + case.axes.repeats) // 4, 1)
+        heavy = self.problem.heavy_reference or checked_bytes > _MOST_BYTES_ON_CPU
         self._reference_device = device if heavy else CPU
         self._fillings: dict[tuple[int, frozenset[str]], _Filling] = {}
         self.peak_bytes = peak_bytes(self.problem, self.layout, device.type == "cuda")
@@ -115,6 +126,8 @@ class Trial:
         """Load round `number`, `run`, and judge the first and last copies. Raises `Wrong`, or returns the metrics."""
         filling = self.load(number, impl, arena, calls)
         run()
+        if error := take_launch_error(self.device):
+            raise RuntimeError(f"left an error for the next launch to find: {error}")
         for copy in sorted({0, len(calls) - 1}):
             calls[copy].after()
             seen = Inspection(filling.image, arena.snapshot(filling.image, copy))

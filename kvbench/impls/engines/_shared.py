@@ -35,7 +35,7 @@ _GPU_ERRORS = (
     "[cuda]",
     "illegal",
     "misaligned address",
-    "invalid configuration",
+    "invalid configuration argument",
     "invalid argument",
     "captur",
     "synchroniz",
