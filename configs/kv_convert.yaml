@@ -110,3 +110,4 @@ sweeps:
       - {heads: 2, replays: 3, dst_layout: [hnd, apart], quant: [none, fp8_e4m3]}
       - {heads: 2, early_signal: true, quant: [none, fp8_e4m3]}
       - {repeats: 20, seqs: 32, seq_len: 512, quant: [none, int4_token]}
+      - {replays: 1, seqs: 40, seq_len: 500, heads: 3, head_dim: 80, src_block_size: 24, spare_blocks: 2, dequantize: [false, true], quant: [fp8_e4m3fnuz, int4_token, nvfp4]}

@@ -115,6 +115,9 @@ sweeps:
       - {<<: *mla, tokens: [0, 65537], head_dim: 8}
       - {packed_keys: true, strides: [k_fused, v_fused], spare_rows: 3}
       - {packed_keys: true, heads: 3, head_dim: 80, block_size: 24}
+      - {<<: &prompt {packed_keys: true, order: sequence, tokens: 1100, heads: 2, head_dim: 48}, block_size: [16, 24, 256], padding: [none, mixed]}
+      - {<<: *prompt, block_size: [32, 128], quant: fp8_e4m3, padding: tail, slot_dtype: int32}
+      - {<<: *prompt, order: scattered}
 
   # Stale state and races. Every case above also runs twice, with other data and dirt at the same addresses.
   - op: kv_write

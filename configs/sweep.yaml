@@ -61,6 +61,7 @@ sweeps:
     include:
       - {<<: *large, seq_len: [16, 2048], dst_layout: [hnd, contiguous, apart]}
       - {<<: *large, src_layout: contiguous, dst_layout: cross_layer}
+      - {<<: *large, src_layout: [hnd, contiguous], dst_layout: [hnd, contiguous], dequantize: true, quant: fp8_e4m3}
 
   # Routing, top 8 in tiles of 64. Its logits come warm from the layer before.
   - op: moe_route

@@ -24,13 +24,17 @@ def _magnitude_code(x: tl.tensor, MANTISSA: tl.constexpr, BIAS: tl.constexpr, LA
 
 
 @triton.jit
-def _e2m1_magnitude(x: tl.tensor) -> tl.tensor:
-    """The format counts in halves up to 2, in ones up to 4 and in twos up to 6: the least of three rounded lines."""
-    eighths = tl.minimum(tl.maximum(tl.abs(x) * 0.125, 0.0), 1.0)  # one saturating multiply, which also clears NaN
+def encode_e2m1(x: tl.tensor, factor: tl.tensor) -> tl.tensor:
+    """The nearest code to `x * factor`, for a factor that is not negative.
+
+    The format counts in halves up to 2, in ones up to 4 and in twos up to 6: the least of three rounded lines.
+    """
+    # One saturating multiply, which also clears NaN.
+    eighths = tl.minimum(tl.maximum(tl.abs(x) * (factor * 0.125), 0.0), 1.0)
     halves = tl.fma(eighths, 16.0, _ROUNDER).to(tl.int32, bitcast=True)
     ones = tl.fma(eighths, 8.0, _ROUNDER + 2).to(tl.int32, bitcast=True)
     twos = tl.fma(eighths, 4.0, _ROUNDER + 4).to(tl.int32, bitcast=True)
-    return tl.minimum(tl.minimum(halves, ones), tl.minimum(twos, 0x4B400007))
+    return tl.minimum(tl.minimum(halves, ones), tl.minimum(twos, 0x4B400007)) | _sign_bit(x, 3)
 
 
 @triton.jit
@@ -45,8 +49,6 @@ def encode(x: tl.tensor, CODE: tl.constexpr, NATIVE_FP8: tl.constexpr) -> tl.ten
         code = round_to_integer(tl.minimum(tl.maximum(tl.where(x == x, x, 0.0), -128.0), 127.0))
     elif CODE == "uint8":
         code = round_to_integer(tl.minimum(tl.maximum(x, 0.0), 255.0))
-    elif CODE == "e2m1":
-        code = _e2m1_magnitude(x) | _sign_bit(x, 3)
     elif CODE == "e4m3fnuz":
         # The sign bit alone means NaN: NaN sets it, and what rounds to zero must not.
         code = _magnitude_code(x, 3, 8, 240.0) + tl.where(x >= -(2.0**-11), 0, 0x80)

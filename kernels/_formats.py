@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from ._codes import decode, encode, round_to_integer
+from ._codes import decode, encode, encode_e2m1, round_to_integer
 
 
 class Format(NamedTuple):
@@ -41,6 +41,13 @@ def _reciprocal(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _quick_reciprocal(x: tl.tensor) -> tl.tensor:
+    """As good, for a normal number, and without the branch that each rounded division has."""
+    guess = 1.0 / x
+    return tl.fma(tl.fma(-x, guess, 1.0), guess, guess)
+
+
+@triton.jit
 def quantize(
     x: tl.tensor, scale: tl.tensor, zero: tl.tensor, DIM: tl.constexpr, PLAN: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
@@ -71,8 +78,8 @@ def quantize(
         scale = encode(tl.max(tl.abs(groups), 2) * _reciprocal(6.0 * tensor_scale), "e4m3", PLAN.native_fp8)
         scale = scale.to(tl.uint8)
         step = decode(scale, "e4m3", PLAN.native_fp8) * tensor_scale
-        factor = tl.where(step > 0, _reciprocal(step), 0.0)
-        code = tl.reshape(encode(groups * factor[:, :, None], CODE, PLAN.native_fp8), x.shape)
+        factor = tl.where(step > 0, _quick_reciprocal(step), 0.0)
+        code = tl.reshape(encode_e2m1(groups, factor[:, :, None]), x.shape)
     return code, scale, zero
 
 

@@ -50,6 +50,20 @@ def _cells(
 
 
 @triton.jit
+def _load_groups(
+    tensor: tl.tuple, place: tl.tuple, head: tl.tensor, live: tl.tensor, DIM: tl.constexpr, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """Rows, loaded so that one thread holds a whole group of 16-bit values, which is twice its widest load."""
+    HALF: tl.constexpr = GROUP // 2
+    index = tl.arange(0, WIDTH // 2)
+    column = (index // HALF * GROUP + index % HALF)[None, :]
+    cells, mask = _row_starts(tensor, place, head) + column, live[:, None] & (index < DIM // 2)[None, :]
+    halves = tl.join(tl.load(cells, mask, 0), tl.load(cells + HALF, mask, 0))
+    halves = tl.reshape(halves, (live.shape[0], WIDTH // GROUP, HALF, 2))
+    return tl.reshape(tl.permute(halves, (0, 1, 3, 2)), (live.shape[0], WIDTH))
+
+
+@triton.jit
 def _read(
     side: tl.tuple,
     place: tl.tuple,
@@ -61,8 +75,11 @@ def _read(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Every load that one side needs: its rows, and their scale and zero where those are inputs."""
     PER_BYTE: tl.constexpr = PLAN.per_byte if PLAN.decodes else 1
-    cells, mask = _cells(side.src, place, head, live, DIM // PER_BYTE, WIDTH // PER_BYTE, PLAN.vector // PER_BYTE)
-    rows = tl.load(cells, mask, 0)
+    if PLAN.scaling == "group" and not PLAN.decodes and PLAN.vector == GROUP:
+        rows = _load_groups(side.src, place, head, live, DIM, WIDTH)
+    else:
+        cells, mask = _cells(side.src, place, head, live, DIM // PER_BYTE, WIDTH // PER_BYTE, PLAN.vector // PER_BYTE)
+        rows = tl.load(cells, mask, 0)
     scale = 0.0
     zero = 0.0
     if PLAN.scaling == "static" or PLAN.scaling == "affine":
@@ -118,25 +135,37 @@ def _write(
 
 
 @triton.jit
-def move_tile(
+def _real_heads(rows: tl.tensor, head: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
+    if PLAN.heads % PLAN.tile_heads != 0:
+        rows &= head < PLAN.heads
+    return rows
+
+
+@triton.jit
+def read_tile(
+    k: tl.tuple, v: tl.tuple, k_from: tl.tuple, v_from: tl.tuple, head: tl.tensor, live: tl.tensor, PLAN: tl.constexpr
+) -> tuple[tl.tuple, tl.tuple]:
+    """K's loads and V's come before any store, so that they are in flight together."""
+    live = _real_heads(live, head, PLAN)
+    keys = _read(k, k_from, head, live, PLAN.k_dim, PLAN.k_width, PLAN)
+    values = keys
+    if PLAN.v_dim > 0:
+        values = _read(v, v_from, head, live, PLAN.v_dim, PLAN.v_width, PLAN)
+    return keys, values
+
+
+@triton.jit
+def write_tile(
     k: tl.tuple,
     v: tl.tuple,
-    k_from: tl.tuple,
+    loaded: tl.tuple,
     k_to: tl.tuple,
-    v_from: tl.tuple,
     v_to: tl.tuple,
     head: tl.tensor,
-    readable: tl.tensor,
     live: tl.tensor,
     PLAN: tl.constexpr,
 ) -> None:
-    """Read the `readable` rows and write the `live` ones. All loads come first, so that they are in flight together."""
-    if PLAN.heads % PLAN.tile_heads != 0:
-        readable &= head < PLAN.heads
-        live &= head < PLAN.heads
-    keys = _read(k, k_from, head, readable, PLAN.k_dim, PLAN.k_width, PLAN)
+    live = _real_heads(live, head, PLAN)
+    _write(k, loaded[0], k_to, head, live, PLAN.k_dim, PLAN.k_width, PLAN)
     if PLAN.v_dim > 0:
-        values = _read(v, v_from, head, readable, PLAN.v_dim, PLAN.v_width, PLAN)
-    _write(k, keys, k_to, head, live, PLAN.k_dim, PLAN.k_width, PLAN)
-    if PLAN.v_dim > 0:
-        _write(v, values, v_to, head, live, PLAN.v_dim, PLAN.v_width, PLAN)
+        _write(v, loaded[1], v_to, head, live, PLAN.v_dim, PLAN.v_width, PLAN)

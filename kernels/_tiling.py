@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ._device import Chip, power_of_two
-from ._formats import Format
+from ._formats import GROUP, Format
 
 _RESIDENT_THREADS = 2048
 # A page of the usual size: a longer run of tokens would not be one piece of memory.
@@ -18,6 +18,8 @@ class Work(NamedTuple):
     form: Format
     decodes: bool
     head_major: bool  # a head's tokens lie together, and consecutive tokens are what moves
+    scatters: bool  # the rows are in order, and go to slots
+    transposes: bool  # a run of tokens is stored element by element
 
 
 class Tiling(NamedTuple):
@@ -32,16 +34,23 @@ def choose_tiling(work: Work, chip: Chip) -> Tiling:
     one_wave = work.tokens * work.heads * work.width <= chip.multiprocessors * _RESIDENT_THREADS * vector // 2
     if chip.interpreted:  # it pays by the program, not by the element
         elements = 1 << 14
+    elif work.transposes:
+        elements = _TOKENS_IN_A_RUN * min(work.width, 256)
     elif one_wave or (work.form.scaling == "none" and work.heads > 1):
         elements = 128 * vector  # one load a thread: many short programs keep the most bytes in flight
+    elif work.decodes and work.heads > 1 and work.form.scaling != "group":
+        elements, vector, warps = 256 * vector, 2 * vector, 2 if work.head_major else 4
     elif work.decodes or work.form.scaling == "none":
         elements = 256 * vector
+        warps = 8 if work.scatters else 4  # with no table to wait for, one load a thread is best here too
     elif work.form.scaling in ("static", "affine"):
         elements, vector = 256 * vector, 2 * vector
+        warps = 2 if work.form.code == "e4m3fnuz" else 4  # encoded in software, so instructions are what is short
     else:  # one warp stores its scales without a barrier
-        elements, warps, vector = 128 * vector, 1, 2 * vector * work.form.per_byte
+        elements, warps = 128 * vector, 1
+        vector = GROUP.value if work.form.scaling == "group" else 2 * vector * work.form.per_byte
     warps = min(warps * max(work.width // elements, 1), 16)
     rows = min(max(elements // work.width, 1), 1024)
-    along_tokens = work.head_major and work.form.scaling in ("none", "static", "affine")
+    along_tokens = work.head_major and (work.decodes or work.form.scaling in ("none", "static", "affine"))
     tile_heads = min(power_of_two(work.heads), max(rows // _TOKENS_IN_A_RUN, 1) if along_tokens else rows)
     return Tiling(rows // tile_heads, tile_heads, warps, vector)

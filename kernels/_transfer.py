@@ -1,4 +1,4 @@
-"""The host's half of a KV transfer: checks the tensors against each other and describes them to `move_tile`."""
+"""The host's half of a KV transfer: checks the tensors against each other and describes them to the kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -180,14 +180,13 @@ class Transfer:
             src, dst = (end._replace(data=end.data[..., cut:]) for end in (k.src, k.dst))
             self.sides["v"], self.dims = k._replace(src=src, dst=dst), {"k": cut, "v": dim - cut}
 
-    def plan(self, tokens: int, head_major: bool) -> Plan:
+    def plan(self, tokens: int, head_major: bool, scatters: bool = False, transposes: bool = False) -> Plan:
         """Fix the tiling for about `tokens` tokens."""
         chip = chip_of(self.device)
         k_dim, v_dim = self.dims["k"], self.dims["v"] if "v" in self.sides else 0
         k_width, v_width = power_of_two(k_dim), power_of_two(v_dim)
-        work = _tiling.Work(
-            tokens, self.heads, max(k_width, v_width), self.dtype.itemsize, self.form, self.decodes, head_major
-        )
+        shape = tokens, self.heads, max(k_width, v_width), self.dtype.itemsize
+        work = _tiling.Work(*shape, self.form, self.decodes, head_major, scatters, transposes)
         tiling = _tiling.choose_tiling(work, chip)
         self._warps = tiling.warps
         return Plan(

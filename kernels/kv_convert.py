@@ -10,13 +10,17 @@ from torch import Tensor
 
 from ._checks import INT32, checked, require
 from ._device import await_inputs, cdiv
-from ._move import move_tile, tile_of_program
+from ._division import divide, reciprocal_of
+from ._move import read_tile, tile_of_program, write_tile
+from ._prefetch import prefetch_share, prefetches_tables
 from ._search import owner_of, search_shape
 from ._transfer import Scales, Strided, Transfer, block_length, is_head_major, sides_present, strided
 
 __all__ = ["kv_convert"]
 
 _Cache = Tensor | Sequence[Tensor]
+# Reading ahead wastes the rest of each sequence's last block.
+_LONGEST_READ_AHEAD = 64
 
 
 class _Table(NamedTuple):
@@ -38,7 +42,7 @@ def _block_at(addresses: tl.tensor, block: tl.tensor, live: tl.tensor, tensor: t
     return block
 
 
-@triton.jit(do_not_specialize=["seqs", "tiles"])
+@triton.jit(do_not_specialize=["seqs", "tiles", "per_tiles", "src_entries", "dst_entries", "src_blocks"])
 def _kv_convert(
     k: tl.tuple,
     v: tl.tuple,
@@ -47,31 +51,52 @@ def _kv_convert(
     seq_lens: tl.tensor,
     seqs: tl.tensor,
     tiles: tl.tensor,
+    per_tiles: tl.tensor,
+    src_entries: tl.tensor,
+    dst_entries: tl.tensor,
+    src_blocks: tl.tensor,
     FOLLOW_SRC: tl.constexpr,
+    READ_AHEAD: tl.constexpr,
     FAN: tl.constexpr,
     LEVELS: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
     tile, within, head = tile_of_program(PLAN)
     lead = src if FOLLOW_SRC else dst
-    entry = tile // tiles
-    row = (tile % tiles) * PLAN.tile_tokens + within
+    entry = divide(tile, per_tiles)
+    row = (tile - entry * tiles) * PLAN.tile_tokens + within
+    if PLAN.dependent and prefetches_tables():
+        prefetch_share(src.totals, seqs + 1)
+        prefetch_share(dst.totals, seqs + 1)
+        prefetch_share(seq_lens, seqs)
+        prefetch_share(src.blocks, src_entries)
+        prefetch_share(dst.blocks, dst_entries)
     await_inputs(PLAN.dependent)
+    if READ_AHEAD:  # any block of the cache may be read, so its rows need not wait for the search
+        block = tl.load(src.blocks + entry) + tl.zeros_like(row)
+        readable = (block >= 0) & (block < src_blocks) & (row < src.block_size)
+        loaded = read_tile(k, v, (block, row), (block, row), head, readable, PLAN)
     seq = owner_of(entry, lead.totals, seqs, 0, FAN, LEVELS)
     src_first = tl.load(src.totals + seq)
     dst_first = tl.load(dst.totals + seq)
     token = (entry - (src_first if FOLLOW_SRC else dst_first)) * lead.block_size + row
     live = (row < lead.block_size) & (token >= 0) & (token < tl.load(seq_lens + seq))
     token = tl.maximum(token, 0)  # a dividend known not to be negative needs fewer instructions
-    src_block = tl.load(src.blocks + src_first + token // src.block_size, live)
+    if READ_AHEAD:  # or the assembler would move the loads of the rows below this one
+        tl.debug_barrier()
     dst_block = tl.load(dst.blocks + dst_first + token // dst.block_size, live)
-    k_from = (_block_at(src.k_addresses, src_block, live, k.src), token % src.block_size)
+    if not READ_AHEAD:
+        src_block = tl.load(src.blocks + src_first + token // src.block_size, live)
+        k_from = (_block_at(src.k_addresses, src_block, live, k.src), token % src.block_size)
+        v_from = k_from
+        if PLAN.v_dim > 0:
+            v_from = (_block_at(src.v_addresses, src_block, live, v.src), k_from[1])
+        loaded = read_tile(k, v, k_from, v_from, head, live, PLAN)
     k_to = (_block_at(dst.k_addresses, dst_block, live, k.dst), token % dst.block_size)
-    v_from, v_to = k_from, k_to
+    v_to = k_to
     if PLAN.v_dim > 0:
-        v_from = (_block_at(src.v_addresses, src_block, live, v.src), k_from[1])
         v_to = (_block_at(dst.v_addresses, dst_block, live, v.dst), k_to[1])
-    move_tile(k, v, k_from, k_to, v_from, v_to, head, live, live, PLAN)
+    write_tile(k, v, loaded, k_to, v_to, head, live, PLAN)
 
 
 def _as_blocks(name: str, cache: _Cache | None, apart: bool) -> Tensor:
@@ -173,5 +198,8 @@ def kv_convert(
     src_tiles, dst_tiles = cdiv(src_size, plan.tile_tokens), cdiv(dst_size, plan.tile_tokens)
     follow_src = len(src_table) * src_tiles <= len(dst_table) * dst_tiles
     entries, tiles = (len(src_table), src_tiles) if follow_src else (len(dst_table), dst_tiles)
-    arguments = src, dst, seq_lens, seqs, tiles, follow_src, *search_shape(seqs)
+    read_ahead = follow_src and not apart["src"] and src_size <= _LONGEST_READ_AHEAD
+    src_blocks = min(len(cache) for cache in sources if cache is not None)
+    grid = tiles, reciprocal_of(tiles), len(src_table), len(dst_table)
+    arguments = src, dst, seq_lens, seqs, *grid, src_blocks, follow_src, read_ahead, *search_shape(seqs)
     transfer.launch(_kv_convert, plan, entries * tiles if seqs else 0, *arguments)

@@ -6,20 +6,24 @@ from torch import Tensor
 
 from ._checks import INT32, checked, require
 from ._device import await_inputs, cdiv
-from ._move import move_tile, tile_of_program
+from ._division import divide, reciprocal_of
+from ._move import read_tile, tile_of_program, write_tile
+from ._prefetch import prefetch_share, prefetches_tables
 from ._transfer import Scales, Transfer, block_length, is_head_major, linear, sides_present, strided
 
 __all__ = ["kv_fill"]
 
 
-@triton.jit(do_not_specialize=["padded_length", "tiles", "width"])
+@triton.jit(do_not_specialize=["seqs", "padded_length", "tiles", "per_tiles", "width"])
 def _kv_fill(
     k: tl.tuple,
     v: tl.tuple,
     seq_lens: tl.tensor,
     table: tl.tensor,
+    seqs: tl.tensor,
     padded_length: tl.tensor,
     tiles: tl.tensor,
+    per_tiles: tl.tensor,
     width: tl.tensor,
     block_size: tl.tensor,
     ring: tl.tuple,
@@ -27,15 +31,20 @@ def _kv_fill(
     PLAN: tl.constexpr,
 ) -> None:
     tile, within, head = tile_of_program(PLAN)
-    seq = tile // tiles
-    token = (tile % tiles) * PLAN.tile_tokens + within
+    seq = divide(tile, per_tiles)
+    token = (tile - seq * tiles) * PLAN.tile_tokens + within
+    if PLAN.dependent and prefetches_tables():
+        prefetch_share(seq_lens, seqs)
+        prefetch_share(table, seqs.to(tl.int64) * 2 * width)
     await_inputs(PLAN.dependent)
     length = tl.minimum(tl.load(seq_lens + seq), padded_length)
     position = token
     if ring is not None:  # the grid covers only the window: the sinks, then the last tokens
-        sinks, window, ring_start, ring_length = ring
+        sinks, window, ring_start, ring_length, per_ring = ring
         token += tl.where(token < sinks, 0, tl.maximum(length - window, 0))
-        position = tl.where(token < sinks, token, ring_start + (token - sinks) % ring_length)
+        turns = divide(token - sinks, per_ring)
+        position = tl.where(token < sinks, token, ring_start + token - sinks - turns * ring_length)
+    position = tl.maximum(position, 0)  # a dividend known not to be negative needs fewer instructions
     source = (seq + tl.zeros_like(token), token)
     room = position < width * block_size
     if table is None:
@@ -46,15 +55,16 @@ def _kv_fill(
         k_to = (tl.load(entry, room), position % block_size)
         v_to = (tl.load(entry + V_SIDE * width, room), position % block_size)
     live = room & (token < length)
-    move_tile(k, v, source, k_to, source, v_to, head, live, live, PLAN)
+    write_tile(k, v, read_tile(k, v, source, source, head, live, PLAN), k_to, v_to, head, live, PLAN)
 
 
-def _ring(window: int, sinks: int, block_size: int, width: int, paged: bool) -> tuple[int, int, int, int]:
-    """The sinks, the window, and the ring's first position and length."""
+def _ring(window: int, sinks: int, block_size: int, width: int, paged: bool) -> tuple[int, ...]:
+    """The sinks, the window, and the ring's first position, its length and the reciprocal of that."""
     require(0 <= sinks < window, f"sinks is {sinks}, but must be at least 0 and below the window, {window}")
     gap = -sinks % block_size if paged else 0
     spare_block = block_size if paged and (width - 1) * block_size >= window + gap else 0
-    return sinks, window, sinks + gap, window - sinks + spare_block
+    length = window - sinks + spare_block
+    return sinks, window, sinks + gap, length, reciprocal_of(length)
 
 
 def kv_fill(
@@ -111,5 +121,5 @@ def kv_fill(
     kept = min(padded_length, window or padded_length)
     plan = transfer.plan(seqs * kept, is_head_major(coded) and kept >= 16)
     tiles, v_side = cdiv(kept, plan.tile_tokens), 0 if k_only else 1  # the tail of a lone K goes to K's blocks
-    arguments = seq_lens, block_table, padded_length, tiles, width, block_length(page), ring, v_side
-    transfer.launch(_kv_fill, plan, seqs * tiles, *arguments)
+    grid = seqs, padded_length, tiles, reciprocal_of(tiles)
+    transfer.launch(_kv_fill, plan, seqs * tiles, seq_lens, block_table, *grid, width, block_length(page), ring, v_side)

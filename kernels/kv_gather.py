@@ -6,7 +6,8 @@ from torch import Tensor
 
 from ._checks import INT32, checked
 from ._device import await_inputs
-from ._move import move_tile, tile_of_program
+from ._move import read_tile, tile_of_program, write_tile
+from ._prefetch import prefetch_share, prefetches_tables
 from ._search import owner_of, search_shape
 from ._transfer import Scales, Transfer, block_length, is_head_major, sides_present, strided, token_rows
 
@@ -29,6 +30,10 @@ def _kv_gather(
     PLAN: tl.constexpr,
 ) -> None:
     tile, within, head = tile_of_program(PLAN)
+    if PLAN.dependent and prefetches_tables():
+        prefetch_share(cu_seq_lens, seqs + 1)
+        prefetch_share(starts, seqs)
+        prefetch_share(table, seqs.to(tl.int64) * width)
     await_inputs(PLAN.dependent)
     seq = owner_of(tile, cu_seq_lens, seqs, PLAN.tile_tokens, FAN, LEVELS)
     begin = tl.load(cu_seq_lens + seq)
@@ -41,7 +46,7 @@ def _kv_gather(
     position = tl.maximum(position, 0)  # a dividend known not to be negative needs fewer instructions
     block = tl.load(table + seq.to(tl.int64) * width + position // block_size, live)
     source, target = (block, position % block_size), (begin + token, 0)
-    move_tile(k, v, source, target, source, target, head, live, live, PLAN)
+    write_tile(k, v, read_tile(k, v, source, source, head, live, PLAN), target, target, head, live, PLAN)
 
 
 def kv_gather(

@@ -7,25 +7,46 @@ from torch import Tensor
 
 from ._checks import checked, require
 from ._device import await_inputs, cdiv
-from ._move import move_tile, tile_of_program
+from ._move import read_tile, tile_of_program, write_tile
+from ._prefetch import prefetch_share, prefetches_tables
 from ._transfer import Scales, Strided, Transfer, block_length, sides_present, strided, token_rows
 
 __all__ = ["kv_write"]
 
+# A longer batch is taken to be mostly prompts, whose slots come in runs. Only the speed depends on that.
+_LARGEST_DECODING_STEP = 1024
+
 
 @triton.jit(do_not_specialize=["tokens"])
 def _kv_write(
-    k: tl.tuple, v: tl.tuple, slots: tl.tensor, tokens: tl.tensor, block_size: tl.tensor, PLAN: tl.constexpr
+    k: tl.tuple,
+    v: tl.tuple,
+    slots: tl.tensor,
+    tokens: tl.tensor,
+    block_size: tl.tensor,
+    RUNS: tl.constexpr,
+    PLAN: tl.constexpr,
 ) -> None:
     tile, within, head = tile_of_program(PLAN)
     token = tile * PLAN.tile_tokens + within
+    if PLAN.dependent and prefetches_tables():
+        prefetch_share(slots, tokens)
     await_inputs(PLAN.dependent)
     # Padding rows are read too: then the rows need not wait for their slots.
     readable = token < tokens
     slot = tl.load(slots + token, readable, -1)
+    loaded = read_tile(k, v, (token, 0), (token, 0), head, readable, PLAN)
+    if RUNS:
+        first = tl.load(slots + tile * PLAN.tile_tokens)
+        # One aligned run of slots lets a transposed V be stored in whole vectors.
+        if (first >= 0) & (first % PLAN.tile_tokens == 0) & (tl.max((slot != first + within).to(tl.int32)) == 0):
+            row = (first % block_size).to(tl.int32) // PLAN.tile_tokens * PLAN.tile_tokens + within
+            run = (first // block_size + tl.zeros_like(within), row)
+            write_tile(k, v, loaded, run, run, head, tl.full(within.shape, True, tl.int1), PLAN)
+            return
     known = tl.maximum(slot, 0)  # a dividend known not to be negative needs fewer instructions
-    source, target = (token, 0), (known // block_size, known % block_size)
-    move_tile(k, v, source, target, source, target, head, readable, slot >= 0, PLAN)
+    target = (known // block_size, known % block_size)
+    write_tile(k, v, loaded, target, target, head, slot >= 0, PLAN)
 
 
 def _packed_cache(transfer: Transfer, side: str, cache: object, block_size: int | str) -> tuple[Strided, torch.Size]:
@@ -80,5 +101,7 @@ def kv_write(
         block_size = pages[1]
         transfer.add(side, token_rows(plain), target, pages, scales[side])
     transfer.split_lone_keys()
-    plan = transfer.plan(tokens, head_major=packed_keys and tokens > 256)
-    transfer.launch(_kv_write, plan, cdiv(tokens, plan.tile_tokens), slots, tokens, block_length(pages[1]))
+    prompts = packed_keys and tokens > _LARGEST_DECODING_STEP
+    plan = transfer.plan(tokens, head_major=packed_keys and tokens > 256, scatters=True, transposes=prompts)
+    runs = prompts and pages[1] % plan.tile_tokens == 0
+    transfer.launch(_kv_write, plan, cdiv(tokens, plan.tile_tokens), slots, tokens, block_length(pages[1]), runs)

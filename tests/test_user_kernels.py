@@ -17,7 +17,6 @@ from kvbench.impls.find import find
 from kvbench.oracle.memory import Arena
 from kvbench.run.trial import Trial
 from kvbench.run.verify import check_repeats
-from kvbench.sweep.cases import make_case
 from kvbench.selftest.triton_kernels.write import writer
 from kvbench.sweep.cases import make_case
 

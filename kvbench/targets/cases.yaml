@@ -4,7 +4,7 @@ sweeps:
   - op: kv_write
     include:
       - {quant: fp8_e4m3, tokens: 4096, packed_keys: true, head_scales: true}
-      - {quant: nvfp4, k_only: true}
+      - {quant: nvfp4, k_only: true, tokens: 4096}
       - {quant: fp8_e5m2, dtype: fp16, k_only: true}
   - op: kv_fill
     include:
