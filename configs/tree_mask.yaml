@@ -55,3 +55,5 @@ sweeps:
       - {replays: 3, requests: [5, 5000], position: edge}
       - {early_signal: true, requests: [5, 5000]}
       - {repeats: 20, requests: [500, 5000], position: edge}
+      - {replays: 1, requests: 1100, nodes: 100, sizes: holes, heads_per_kv: [3, 6, 8], tile_q: 48, tile_kv: 96, insts_kv: 2}
+      - {replays: 1, requests: [100, 600], nodes: 70, heads_per_kv: [5, 16], position: edge}

@@ -1,5 +1,6 @@
 """Expand speculative decoding's trees into the tiled bit masks that an attention kernel reads."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,29 +8,31 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra import cuda as tl_cuda
 
 from ._checks import INT32, checked, require
-from ._device import Chip, await_inputs, cdiv, chip_of, launch, power_of_two
+from ._device import Chip, cdiv, chip_of, launch, power_of_two
+from ._division import divide, reciprocal_of
+from ._prefetch import prefetch
+from ._tree_offsets import Batch, extent_of, lengths_of, prefetch_lengths, scan, spans_before, spans_of
 
 __all__ = ["tree_mask", "tree_mask_capacity"]
 
 _SCAN_PROGRAMS = 128
-
-
-class _Batch(NamedTuple):
-    q_lens: Tensor
-    kv_lens: Tensor
-    first_sparse: Tensor
-    offsets: Tensor
-    aligned_first: Tensor
-    total_words: Tensor | None
+_WARP = tl.constexpr(32)
+# Small reads amid a stream of writes slow the memory, so a few programs of each period fetch the trees of all.
+_PERIOD = tl.constexpr(8192)
+_SHARES_FETCHED = tl.constexpr(16)
 
 
 class _Shape(NamedTuple):
-    rows: int  # of the mask, written at a time
-    warps: int
+    lanes: int  # different rows that a program works out
+    copies: int  # consecutive rows that are alike, as they are heads of one token
     stride: int  # requests summed at a time
     scans_first: bool  # a launch of its own works out the offsets
+    impatient: int = 512  # requests that sum for themselves all the same, to write while the scan runs
+    scan_step: int = 512
+    scan_stride: int = 8192
 
 
 @dataclass(frozen=True)
@@ -40,139 +43,156 @@ class _Plan:
     insts_kv: int
     span_q: int  # rows and keys of all instances together
     span_kv: int
-    rows: int
+    span_words: int
     word_slots: int
+    tree_words: int
+    tree_sectors: int  # that one program reads
+    dependent: bool
+    lanes: int
+    copies: int
     stride: int
     scans_first: bool
-    dependent: bool
-
-
-@triton.jit
-def _extent(q: tl.tensor, keys: tl.tensor, first: tl.tensor, PLAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """How many spans of rows, and of keys, a request's mask covers."""
-    # Unsigned, because that divides in one instruction and leaves room to round up.
-    q_spans = tl.cdiv(q.to(tl.uint32) * PLAN.heads, PLAN.span_q)
-    return q_spans, tl.cdiv(keys.to(tl.uint32), PLAN.span_kv) - first.to(tl.uint32) // PLAN.span_kv
-
-
-@triton.jit
-def _spans_of(batch: tl.tuple, request: tl.tensor, wanted: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
-    q, keys = tl.load(batch.q_lens + request, wanted, 0), tl.load(batch.kv_lens + request, wanted, 0)
-    q_spans, kv_spans = _extent(q, keys, tl.load(batch.first_sparse + request, wanted, 0), PLAN)
-    return q_spans.to(tl.int64) * kv_spans.to(tl.int64)
-
-
-@triton.jit
-def _spans_before(batch: tl.tuple, end: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
-    request = tl.arange(0, PLAN.stride)
-    spans = _spans_of(batch, request, request < end, PLAN)
-    for start in range(PLAN.stride, end, PLAN.stride):
-        spans += _spans_of(batch, start + request, start + request < end, PLAN)
-    return tl.sum(spans)
-
-
-@triton.jit(do_not_specialize=["requests", "share"])
-def _scan(batch: tl.tuple, requests: tl.tensor, share: tl.tensor, PLAN: tl.constexpr) -> None:
-    """A fixed number of programs each sums all requests before its share: linear time, and no waiting on each other."""
-    WORDS: tl.constexpr = PLAN.span_q * PLAN.span_kv // 32
-    begin = tl.program_id(0) * share
-    end = tl.minimum(begin + share, requests)
-    await_inputs(PLAN.dependent)
-    total = _spans_before(batch, begin, PLAN)
-    for start in range(begin, end, PLAN.stride):
-        request = start + tl.arange(0, PLAN.stride)
-        spans = _spans_of(batch, request, request < end, PLAN)
-        tl.store(batch.offsets + request, (total + tl.cumsum(spans, 0) - spans) * WORDS, request < end)
-        total += tl.sum(spans)
-    if batch.total_words is not None:
-        tl.store(batch.total_words, total * WORDS, end == requests)
+    impatient: int
+    scan_step: int
+    scan_stride: int
 
 
 @triton.jit
 def _tree_word(cells: tl.tensor, real: tl.tensor, word: tl.tensor, nodes: tl.tensor) -> tl.tensor:
     """Word `word` of each row's tree, with ones for the prefix before the tree and zeros after its last node."""
     kept = tl.where(nodes - word * 32 >= 32, -1, (1 << (tl.maximum(nodes - word * 32, 0) & 31)) - 1)
-    bits = tl.load(cells, real & (word >= 0) & (kept != 0), -real.to(tl.int32))
+    bits = tl.load(cells, real & ((word >= 0) & (kept != 0)), -real.to(tl.int32))
     return (bits & kept).to(tl.uint32, bitcast=True).to(tl.uint64)
 
 
 @triton.jit
-def _visible(tree_rows: tl.tensor, real: tl.tensor, node: tl.tensor, nodes: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
-    """A tile's words [rows, word slots], whose first bit stands for tree node `node`.
-
-    They are loaded a column at a time, which leaves each row in the thread that stores it.
-    """
+def _visible(tree: tl.tensor, token: tl.tensor, lengths: tl.tuple, column: tl.tensor, PLAN: tl.constexpr) -> tl.tuple:
+    """Each of the words that these tokens have in one column of tiles."""
     ROW_WORDS: tl.constexpr = PLAN.row_words
-    words = tl.full((PLAN.rows, PLAN.word_slots), 0, tl.int32)
-    cells = tree_rows + (node >> 5)
-    low = _tree_word(cells, real, node >> 5, nodes)
+    q, keys, first = lengths
+    node, nodes = column * ROW_WORDS * 32 - first % PLAN.span_kv, tl.minimum(q, keys - first)
+    words = ()
+    cells = tree + token * PLAN.tree_words + (node >> 5)
+    low = _tree_word(cells, token < q, node >> 5, nodes)
     for slot in tl.static_range(ROW_WORDS):
-        high = _tree_word(cells + (slot + 1), real, (node >> 5) + slot + 1, nodes)
-        bits = ((high << 32 | low) >> (node & 31).to(tl.uint64)).to(tl.int32)
-        words = tl.where(tl.arange(0, PLAN.word_slots)[None, :] == slot, bits[:, None], words)
+        high = _tree_word(cells + (slot + 1), token < q, (node >> 5) + slot + 1, nodes)
+        words += (((high << 32 | low) >> (node & 31).to(tl.uint64)).to(tl.int32),)  # type: ignore[assignment]
         low = high
     return words
 
 
-@triton.jit(do_not_specialize=["requests", "parts", "most_nodes", "tree_words", "capacity"])
+@triton.jit
+def _from_neighbours(words: tl.tuple, source: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
+    """[lanes, word slots]: for each thread, the words of the one at `source` in its warp."""
+    WARPS: tl.constexpr = PLAN.lanes // _WARP
+    row = tl.full((PLAN.lanes, PLAN.word_slots), 0, tl.int32)
+    for slot in tl.static_range(len(words)):
+        word = words[slot]
+        if PLAN.copies > 1:
+            word = tl.gather(tl.reshape(word, (WARPS, _WARP)), tl.reshape(source, (WARPS, _WARP)), 1)
+        row = tl.where(tl.arange(0, PLAN.word_slots)[None, :] == slot, tl.reshape(word, (PLAN.lanes, 1)), row)
+    return row
+
+
+@triton.jit
+def _store_copies(tiles: tl.tensor, words: tl.tuple, lane: tl.tensor, lengths: tl.tuple, PLAN: tl.constexpr) -> None:
+    """A thread has the words of row `lane * copies`. Its warp stores each such row `copies` times, in whole lines."""
+    COPIES: tl.constexpr = PLAN.copies
+    TILE_WORDS: tl.constexpr = PLAN.tile_q * PLAN.row_words
+    q_spans, kv_spans = extent_of(lengths, PLAN)
+    # Or a large mask would push the trees out of the L2 before their turn.
+    EVICTION: tl.constexpr = "evict_first" if PLAN.scans_first else ""
+    word = tl.arange(0, PLAN.word_slots)[None, :]
+    for turn in tl.static_range(COPIES):
+        in_warp = turn * _WARP + lane % _WARP
+        row = (lane // _WARP * (_WARP * COPIES) + in_warp).to(tl.uint32)
+        span = row // PLAN.span_q
+        in_span = row % PLAN.span_q // PLAN.tile_q * PLAN.insts_kv * TILE_WORDS + row % PLAN.tile_q * PLAN.row_words
+        cells = tiles + span.to(tl.int64) * kv_spans.to(tl.int64) * PLAN.span_words + in_span
+        inside = (span < q_spans)[:, None] & (word < PLAN.row_words)
+        tl.store(
+            cells[:, None] + word, _from_neighbours(words, in_warp // COPIES, PLAN), inside, eviction_policy=EVICTION
+        )
+
+
+@triton.jit
+def _prefetch_trees(
+    tree: tl.tensor, program: tl.tensor, grid: tl.tuple, SHARES: tl.constexpr, PLAN: tl.constexpr
+) -> None:
+    """About what `program` and the next, SHARES in all, will read."""
+    requests, parts, per_parts, tree_size = grid
+    request = divide(program, per_parts)
+    within = (program - request * parts) * (PLAN.lanes * PLAN.copies) // PLAN.heads * PLAN.tree_words
+    begin = request.to(tl.int64) * tree_size + within
+    count = tl.minimum(requests.to(tl.int64) * tree_size - begin, SHARES * tree_size)
+    prefetch(tree + begin, count, SHARES * PLAN.tree_sectors)
+
+
+@triton.jit(do_not_specialize=["requests", "parts", "per_parts", "most_nodes", "capacity"])
 def _expand(
     tree: tl.tensor,
     batch: tl.tuple,
     mask: tl.tensor,
     requests: tl.tensor,
     parts: tl.tensor,
+    per_parts: tl.tensor,
     most_nodes: tl.tensor,
-    tree_words: tl.tensor,
     capacity: tl.tensor,
     PLAN: tl.constexpr,
 ) -> None:
-    WORDS: tl.constexpr = PLAN.span_q * PLAN.span_kv // 32
     TILE_WORDS: tl.constexpr = PLAN.tile_q * PLAN.row_words
-    request, part = tl.program_id(0) // parts, tl.program_id(0) % parts
-    row, word = part * PLAN.rows + tl.arange(0, PLAN.rows), tl.arange(0, PLAN.word_slots)[None, :]
-    token = row // PLAN.heads
-    tree_rows = tree + request.to(tl.int64) * most_nodes * tree_words + token * tree_words
-    # The scan lets this launch start only once the inputs are complete, so then only its offsets need a wait.
-    await_inputs(PLAN.dependent and not PLAN.scans_first)
-    q, keys, first = (
-        tl.load(batch.q_lens + request),
-        tl.load(batch.kv_lens + request),
-        tl.load(batch.first_sparse + request),
-    )
-    if PLAN.scans_first:
-        await_inputs(PLAN.dependent)
-        before = tl.load(batch.offsets + request) // WORDS
-    else:
-        before = _spans_before(batch, request, PLAN)
-    q_spans, kv_spans = _extent(q, keys, first, PLAN)
-    after = before + q_spans.to(tl.int64) * kv_spans.to(tl.int64)
-    if part == 0:
-        tl.store(batch.aligned_first + request, first // PLAN.span_kv * PLAN.span_kv)
+    request = divide(tl.program_id(0), per_parts)
+    part = tl.maximum(tl.program_id(0) - request * parts, 0)
+    # The `&` changes nothing, but shows the compiler that no row number overflows.
+    lane = (part & (2**31 // PLAN.lanes - 1)) * PLAN.lanes + tl.arange(0, PLAN.lanes)
+    token, tree_size = lane // (PLAN.heads // PLAN.copies), most_nodes * PLAN.tree_words
+    own_tree = tree + request.to(tl.int64) * tree_size
+    if PLAN.dependent:
+        program, grid = tl.program_id(0), (requests, parts, per_parts, tree_size)
+        _prefetch_trees(tree, program, grid, 1, PLAN)
         if not PLAN.scans_first:
-            tl.store(batch.offsets + request, before * WORDS)
-            if batch.total_words is not None:
-                tl.store(batch.total_words, after * WORDS, request == requests - 1)
-    row_count = q_spans.to(tl.int32) * PLAN.span_q
-    if (after * WORDS <= capacity) & (part * PLAN.rows < row_count):
-        in_span = (row % PLAN.span_q // PLAN.tile_q * PLAN.insts_kv) * TILE_WORDS + row % PLAN.tile_q * PLAN.row_words
-        cells = mask + (before + (row // PLAN.span_q).to(tl.int64) * kv_spans.to(tl.int64)) * WORDS + in_span
-        inside = (row < row_count)[:, None] & (word < PLAN.row_words)
+            prefetch_lengths(batch, requests)
+            tl_cuda.gdc_wait()
+        elif program % _PERIOD < _PERIOD // _SHARES_FETCHED:
+            _prefetch_trees(tree, program + program % _PERIOD * (_SHARES_FETCHED - 1), grid, _SHARES_FETCHED, PLAN)
+        # A scan lets this launch start only once the inputs are complete, so then only its offsets need a wait.
+        tl_cuda.gdc_launch_dependents()
+    lengths = lengths_of(batch, request, request >= 0)
+    words = _visible(own_tree, token, lengths, 0, PLAN)
+    if not PLAN.scans_first or request < PLAN.impatient:
+        before = spans_before(batch, request, PLAN.stride, PLAN)
+    else:
+        if PLAN.dependent:
+            tl_cuda.gdc_wait()
+        before = tl.load(batch.offsets + request) // PLAN.span_words
+    # Multiplying here tells the compiler how the mask is aligned.
+    before, after = before * PLAN.span_words, (before + spans_of(lengths, PLAN)) * PLAN.span_words
+    q_spans, kv_spans = extent_of(lengths, PLAN)
+    if (after <= capacity) & (part * PLAN.lanes * PLAN.copies < q_spans.to(tl.int32) * PLAN.span_q):
         for column in range(kv_spans.to(tl.int32) * PLAN.insts_kv):
-            node = column * PLAN.row_words * 32 - first % PLAN.span_kv
-            bits = _visible(tree_rows, token < q, node, tl.minimum(q, keys - first), PLAN)
-            step = tl.cast(column // PLAN.insts_kv, tl.int64) * WORDS + column % PLAN.insts_kv * TILE_WORDS
-            tl.store((cells + step)[:, None] + word, bits, inside)
+            following = _visible(own_tree, token, lengths, column + 1, PLAN)
+            across = tl.cast(column // PLAN.insts_kv, tl.int64) * PLAN.span_words + column % PLAN.insts_kv * TILE_WORDS
+            _store_copies(mask + before + across, words, lane, lengths, PLAN)
+            words = following
+    if part == 0:
+        tl.store(batch.aligned_first + request, lengths[2] // PLAN.span_kv * PLAN.span_kv)
+        if not PLAN.scans_first:
+            tl.store(batch.offsets + request, before)
+            if batch.total_words is not None:
+                tl.store(batch.total_words, after, request == requests - 1)
 
 
-def _choose_shape(requests: int, rows: int, word_slots: int, chip: Chip) -> _Shape:
+def _choose_shape(requests: int, rows: int, heads: int, chip: Chip) -> _Shape:
     if chip.interpreted:  # it pays by the program, not by the element
-        return _Shape(power_of_two(rows), 4, 64 if requests < 2000 else 32768, requests > 100)
-    return _Shape(
-        min(power_of_two(rows), max((512 if requests <= 128 else 2048) // word_slots, 1)),
-        4,
-        min(max(power_of_two(requests), 32), 1024),
-        requests > 1024,
-    )
+        copies = math.gcd(heads, 2)
+        lanes = max(power_of_two(rows // copies), _WARP.value)
+        return _Shape(lanes, copies, 64, requests > 100, 3, 64 if requests < 2000 else 32768, 32768)
+    at_once = 128 if requests <= 8 else 256 if requests <= 128 else 512
+    copies = math.gcd(heads, at_once // 64)
+    lanes = max(min(at_once, power_of_two(rows)) // copies, _WARP.value)
+    if requests > 1024:
+        return _Shape(lanes, copies, 256, scans_first=True)
+    return _Shape(lanes, copies, min(max(power_of_two(requests), 32), 512), scans_first=False)
 
 
 def _check_geometry(**sizes: int) -> None:
@@ -221,7 +241,7 @@ def tree_mask(
     requests, most_nodes, _ = checked("tree", tree, ("requests", "nodes", "words"), INT32, dense=True).shape
     device, tree_words = tree.device, cdiv(most_nodes, 32)
     checked("tree", tree, (requests, most_nodes, tree_words))
-    batch = _Batch(q_lens, kv_lens, first_sparse, offsets, aligned_first, total_words)
+    batch = Batch(q_lens, kv_lens, first_sparse, offsets, aligned_first, total_words)
     for name in "q_lens", "kv_lens", "first_sparse", "aligned_first":
         checked(name, getattr(batch, name), (requests,), INT32, device)
     checked("offsets", offsets, (requests,), (torch.int64,), device)
@@ -232,7 +252,8 @@ def tree_mask(
 
     chip, row_words, span_q = chip_of(device), cdiv(tile_kv, 32), tile_q * insts_q
     most_rows = max(cdiv(most_nodes * heads_per_kv, span_q), 1) * span_q
-    shape = _choose_shape(requests, most_rows, power_of_two(row_words), chip)
+    shape = _choose_shape(requests, most_rows, heads_per_kv, chip)
+    rows = shape.lanes * shape.copies
     plan = _Plan(
         heads=heads_per_kv,
         tile_q=tile_q,
@@ -240,15 +261,16 @@ def tree_mask(
         insts_kv=insts_kv,
         span_q=span_q,
         span_kv=row_words * 32 * insts_kv,
-        rows=shape.rows,
+        span_words=span_q * row_words * insts_kv,
         word_slots=power_of_two(row_words),
-        stride=shape.stride,
-        scans_first=shape.scans_first,
+        tree_words=tree_words,
+        tree_sectors=min(power_of_two(cdiv(rows * tree_words, heads_per_kv * 8)), 64),
         dependent=chip.dependent_launch,
+        **shape._asdict(),
     )
     if shape.scans_first or not requests:
-        share = max(cdiv(requests, _SCAN_PROGRAMS * shape.stride), 1) * shape.stride
-        launch(_scan, max(cdiv(requests, share), 1), device, batch, requests, share, plan, num_warps=8)
-    parts = cdiv(most_rows, shape.rows)
-    arguments = tree, batch, mask, requests, parts, most_nodes, tree_words, len(mask), plan
-    launch(_expand, requests * parts, device, *arguments, num_warps=shape.warps)
+        share = max(cdiv(requests, _SCAN_PROGRAMS * shape.scan_step), 1) * shape.scan_step
+        launch(scan, max(cdiv(requests, share), 1), device, batch, requests, share, plan, num_warps=16)
+    parts = cdiv(most_rows, rows)
+    arguments = tree, batch, mask, requests, parts, reciprocal_of(parts), most_nodes, len(mask), plan
+    launch(_expand, requests * parts, device, *arguments, num_warps=min(shape.lanes // _WARP.value, 16))
