@@ -11,7 +11,7 @@ from kvbench.sweep.cases import make_case
 from kvbench.timing.race import race
 from kvbench.timing.rotation import plan_rotation
 from kvbench.timing.statistics import estimate
-from kvbench.timing.timers import busy_times
+from kvbench.timing.timers import ClockTimer, busy_times
 
 L2 = 50 << 20
 
@@ -40,6 +40,18 @@ def test_cold_means_that_no_call_finds_its_data_in_l2(touched, monkeypatch):
         assert rotation.calls == rotation.copies
     else:
         assert (rotation.copies - 1) * touched >= 2 * L2 and rotation.calls % rotation.copies == 0
+
+
+def test_a_warm_sample_keeps_to_one_set_and_the_samples_cover_several(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=80 << 30))
+    rotation, used = plan_rotation("warm", 1 << 20, 1 << 20, torch.device("cuda")), []
+    timer = ClockTimer([lambda copy=copy: used.append(copy) for copy in range(rotation.copies)], rotation)
+    race([timer])
+    samples = [set(used[start : start + rotation.calls]) for start in range(0, 12 * rotation.calls, rotation.calls)]
+    assert samples == [{copy} for copy in range(4) for _ in range(3)]
+    used.clear()
+    timer.run()
+    assert set(used) == {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize(

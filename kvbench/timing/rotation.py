@@ -9,6 +9,8 @@ _MOST_CALLS = 256
 _FEWEST_CALLS = 8
 _BYTES_A_SAMPLE = 1 << 30
 _FLOPS_A_SAMPLE = 1 << 39
+# Where one set happens to lie can move its time by 5%, which no number of samples on that set would show.
+_WARM_SETS = 4
 
 
 def _l2_bytes(device: torch.device) -> int:
@@ -22,13 +24,19 @@ def _ballast(device: torch.device) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class Rotation:
-    """A sample is `calls` calls that take `copies` sets of tensors in turn."""
+    """A sample is `calls` calls. Cold, they take `copies` sets of tensors in turn; warm, the samples do."""
 
     device: torch.device
     cache: str
     copies: int
     calls: int
     evicts: bool
+
+    def samples(self) -> list[list[int]]:
+        """For each different sample, the set that each of its calls takes."""
+        if self.cache == "warm":
+            return [[copy] * self.calls for copy in range(self.copies)]
+        return [[index % self.copies for index in range(self.calls)]]
 
     def prepare_sample(self) -> None:
         if self.evicts:
@@ -44,10 +52,10 @@ def plan_rotation(cache: str, touched: int, allocated: int, device: torch.device
     calls = min(max(_BYTES_A_SAMPLE // touched, _FEWEST_CALLS), _MOST_CALLS)
     if device.type != "cuda":
         return Rotation(device, "warm", 1, max(calls // 32, 1), evicts=False)
-    if cache == "warm":
-        return Rotation(device, "warm", 1, calls, evicts=False)
-    wanted = -(-2 * _l2_bytes(device) // touched) + 1
     affordable = max(torch.cuda.get_device_properties(device).total_memory // 2 // allocated, 1)
+    if cache == "warm":
+        return Rotation(device, "warm", min(_WARM_SETS, affordable), calls, evicts=False)
+    wanted = -(-2 * _l2_bytes(device) // touched) + 1
     copies = min(wanted, _MOST_CALLS, affordable)
     if copies < wanted:
         return Rotation(device, "cold", copies, copies, evicts=True)

@@ -1,5 +1,6 @@
 """Three ways to time a list of calls. Each gives microseconds a call."""
 
+import itertools
 import statistics
 import time
 import warnings
@@ -73,15 +74,27 @@ class Timer(ABC):
 
     def __init__(self, calls: Sequence[Call], rotation: Rotation) -> None:
         self.rotation = rotation
-        self.calls = [calls[index % len(calls)] for index in range(rotation.calls)]
+        self._works = [self._as_timed([calls[copy] for copy in sample]) for sample in rotation.samples()]
+        self._turns = itertools.cycle(self._works)
+
+    def _as_timed(self, calls: Sequence[Call]) -> Call:
+        def work() -> None:
+            for call in calls:
+                call()
+
+        return work
 
     def run(self) -> None:
-        """One sample's work, in the form that is timed."""
-        for call in self.calls:
-            call()
+        """The work of each different sample, in the form that is timed."""
+        for work in self._works:
+            work()
+
+    def sample(self, count: int) -> list[float]:
+        """`count` times of the sample whose turn it is."""
+        return [total / self.rotation.calls for total in self._microseconds(next(self._turns), count)]
 
     @abstractmethod
-    def sample(self, count: int) -> list[float]: ...
+    def _microseconds(self, work: Call, count: int) -> list[float]: ...
 
 
 class GraphTimer(Timer):
@@ -89,24 +102,20 @@ class GraphTimer(Timer):
 
     name = "graph"
 
-    def __init__(self, calls: Sequence[Call], rotation: Rotation) -> None:
-        super().__init__(calls, rotation)
-        self._graph = capture(self.calls)
+    def _as_timed(self, calls: Sequence[Call]) -> Call:
+        return capture(calls).replay
 
-    def run(self) -> None:
-        self._graph.replay()
-
-    def sample(self, count: int) -> list[float]:
+    def _microseconds(self, work: Call, count: int) -> list[float]:
         events = [(torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)) for _ in range(count)]
-        self.run()
+        work()
         for start, end in events:
             torch.cuda._sleep(_SPIN_CYCLES)
             self.rotation.prepare_sample()
             start.record()
-            self.run()
+            work()
             end.record()
         torch.cuda.synchronize()
-        return [start.elapsed_time(end) * 1e3 / len(self.calls) for start, end in events]
+        return [start.elapsed_time(end) * 1e3 for start, end in events]
 
 
 def busy_times(events: Iterable[Any]) -> list[float]:
@@ -130,19 +139,19 @@ class CuptiTimer(Timer):
 
     name = "cupti"
 
-    def sample(self, count: int) -> list[float]:
-        self.run()
+    def _microseconds(self, work: Call, count: int) -> list[float]:
+        work()
         with warnings.catch_warnings(action="ignore"), profile(activities=[ProfilerActivity.CUDA]) as profiler:
             for _ in range(count):
                 self.rotation.prepare_sample()
                 self._mark()
-                self.run()
+                work()
                 self._mark()
         events = [event for event in profiler.events() if event.device_type == DeviceType.CUDA]
         busy = busy_times(events)
         if len(busy) != count:
             raise RuntimeError("CUPTI lost events; is another profiler attached?")
-        return [total / len(self.calls) for total in busy]
+        return busy
 
     @staticmethod
     def _mark() -> None:
@@ -156,10 +165,10 @@ class ClockTimer(Timer):
 
     name = "cpu_clock"
 
-    def sample(self, count: int) -> list[float]:
+    def _microseconds(self, work: Call, count: int) -> list[float]:
         samples = []
         for _ in range(count):
             start = time.perf_counter()
-            self.run()
-            samples.append((time.perf_counter() - start) * 1e6 / len(self.calls))
+            work()
+            samples.append((time.perf_counter() - start) * 1e6)
         return samples
