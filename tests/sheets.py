@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from kvbench.cli.app import app
 
 RESULTS = Path(__file__).parents[1] / "results"
+RELEASED = Path(__file__).parent / "released"  # files as releases wrote them, which must always open
 HOSTILE = ["=1+1", 'a,"b";=c', "@a|b\\|`c`", "[red]x[/red]", "<img src=x>&lt;", "[a](b)*c*_d_~~e~~"]
 
 

@@ -10,16 +10,31 @@ from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
-from sheets import HOSTILE, RESULTS, invoke, on_other_gpu, published, save, scaled, table_of, text_of, with_commas
+from sheets import (
+    HOSTILE,
+    RELEASED,
+    RESULTS,
+    invoke,
+    on_other_gpu,
+    published,
+    save,
+    scaled,
+    table_of,
+    text_of,
+    with_commas,
+)
 
 from kvbench.report.comparison import Run, compare
 from kvbench.report.gate import gated
+from kvbench.report.reading import read_results
 from kvbench.report.runs import load
+from kvbench.report.stored import rows_of
 
 SWEEP = RESULTS / "h200-sweep.csv"
-REPEATS = published("h200-repeat.csv")
+REPEATS = published(RELEASED / "schema1-repeat.csv")
 ONE = REPEATS[0]
-OTHER = next(row for row in published() if row["impl"] == "triton" and row["op"] == "kv_write")
+CUPTI = published(RELEASED / "schema1-cupti.csv")
+OTHER = published(RELEASED / "schema1-sweep.csv")[0]
 OTHER = {name: OTHER.get(name, "") for name in ONE}
 UNTIMED = dict.fromkeys(["median_us", "ci_low_us", "ci_high_us", "timer", "cache", "gb_per_s", "ceiling_us"], "")
 GATE = ("--fail-slower", "5%")
@@ -78,7 +93,7 @@ FATES = {
     "is missing": ([ONE], [], ["only in A"], 1, 0),
     "is not timed": ([ONE], [ended("pass")], ["no longer timed"], 1, 0),
     "takes no time": ([ONE], [ONE | {"median_us": 0, "ci_low_us": 0, "gb_per_s": ""}], ["no longer timed"], 1, 0),
-    "has another timer": ([ONE], published("h200-cupti.csv"), ["timed another way"], 1, 0),
+    "has another timer": ([ONE], CUPTI, ["timed another way"], 1, 0),
     "is warm": ([ONE], [scaled(ONE, 0.5) | {"cache": "warm"}], ["timed another way"], 1, 0),
     "loses its warm row": ([ONE, ONE | {"cache": "warm"}], [ONE], ["same", "timed another way"], 1, 0),
     "has another seed": ([ONE], [REPEATS[1]], ["only in A", "only in B"], 1, 0),
@@ -123,7 +138,7 @@ def test_a_missing_case_fails_the_gate_unless_allowed(compared):
     ("a", "b", "plain", "said"),
     [
         ([ONE], [OTHER], 3, "1 only in A, 1 only in B"),
-        ([ONE], published("h200-cupti.csv"), 3, "the timer or the cache state differs: 1"),
+        ([ONE], CUPTI, 3, "the timer or the cache state differs: 1"),
         ([ONE], [REPEATS[1]], 3, "another seed gave other data: 1"),
         ([ONE], [ONE | {"impl": "mine.py:write"}], 3, "--impl NAME_IN_A=NAME_IN_B"),
         ([ended("skipped")], [ended("skipped")], 3, "1 never checked"),
@@ -236,3 +251,9 @@ def test_neither_torch_nor_triton_is_imported(tmp_path):
     )
     path = os.pathsep.join([str(RESULTS.parent), str(RESULTS.parent / "tests")])
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}, check=True)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.csv")), ids=lambda path: path.name)
+def test_a_released_file_opens_whole_and_names_the_same_cases(path):
+    rows = rows_of(read_results(path, pytest.fail), path)
+    assert [row.case.id for row in rows] == [row["case_id"] for row in published(path)]

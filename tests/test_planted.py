@@ -118,7 +118,9 @@ def test_a_fault_that_needs_a_gpu_is_right_without_one(fault):
 @pytest.mark.parametrize("specimen", RIGHT, ids=named)
 def test_a_right_kernel_passes_a_sample_of_its_suite(specimen):
     small = [case for case in suite_of(specimen.op) if "6553" not in case.label]
-    outcomes = [run_case(case, specimen.impl) for case in small[:: len(small) // 12]]
+    plain = [case for case in small if not case.chosen.keys() & OPS[specimen.op].features.keys()]
+    sample = dict.fromkeys(small[:: len(small) // 8] + plain[:: len(plain) // 3])
+    outcomes = [run_case(case, specimen.impl) for case in sample]
     assert [outcome.reason for outcome in outcomes if outcome.status not in ("pass", "unsupported", "skipped")] == []
     assert sum(outcome.status == "pass" for outcome in outcomes) >= 2
 

@@ -6,6 +6,8 @@ import shutil
 import pytest
 from sheets import HOSTILE, RESULTS, invoke, on_other_gpu, published, save, scaled
 
+from kvbench.report.rows import BAD
+
 DOCS = RESULTS.parent / "docs"
 SCRIPT = '"></title></style></svg><script>document.title="run"</script><img src="absent.png">'
 LONG = "folder/" * 30 + "mine.py:write"
@@ -45,7 +47,7 @@ def opened(browser, out, *paths):
 
 def test_the_published_results_in_a_browser(browser, tmp_path):
     page = opened(browser, tmp_path / "report.html", RESULTS)
-    failed = [row for path in RESULTS.glob("*.csv") for row in published(path.name) if row["status"] == "fail"]
+    failed = [row for path in RESULTS.glob("*.csv") for row in published(path.name) if row["status"] in BAD]
     text = page.inner_text("body")
     assert f"{len(failed)} failed" in text
     assert all(row["case_id"] in text for row in failed)
@@ -53,7 +55,7 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     drawn = "[...document.querySelectorAll('svg')].map(chart => chart.textContent)"
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
-    assert {"triton tokens=32768: 68.22 µs", "nvfp4: 20.3 dB, 50.56 µs, 1,152 bytes a token"} <= set(hints)
+    assert {"triton tokens=32768: 68.07 µs", "nvfp4: 20.3 dB, 44.48 µs, 1,152 bytes a token"} <= set(hints)
 
 
 def test_two_gpus_and_hostile_names_in_a_browser(browser, tmp_path):
@@ -116,3 +118,17 @@ def test_the_headline_agrees_with_the_results_page(headline):
     assert f"on the same cases, {table['moe_topk'][1][0]}." in docs
     assert all(f"`transformers` | {float(end):.1f} |" in docs for end in table["encoder"][1][1:])
     assert all(f"`torch_varlen` | {end} |" in docs for end in table["encoder_attention"][1][1:])
+
+
+@pytest.mark.parametrize(
+    ("change", "runs"), [({}, 1), ({"op": "moe_topk"}, 2), ({"impl_version": "2"}, 2), ({"status": "fail"}, 2)]
+)
+def test_commits_make_one_run_unless_they_say_different_things(tmp_path, change, runs):
+    topk, route = (next(row for row in published() if row["op"] == op) for op in ("moe_topk", "moe_route"))
+    untimed = dict.fromkeys(["median_us", "ci_low_us", "ci_high_us", "gb_per_s", "timer", "cache"], "")
+    again = topk if "op" in change else topk | untimed | change
+    files = (
+        save(tmp_path / "a.csv", [topk]),
+        save(tmp_path / "b.csv", [row | {"commit": "b"} for row in (route, again)]),
+    )
+    assert invoke("headline", *files).stdout.count("kernels on") == runs

@@ -21,10 +21,11 @@ from kvbench.selftest.triton_kernels.write import writer
 from kvbench.sweep.cases import make_case
 
 
-def test_a_kernel_written_differently_passes_the_suite():
-    statuses = [run_case(case, writer()).status for case in cases_of("kv_write")]
+def test_a_kernel_written_differently_passes_a_third_of_the_suite():
+    """`kvbench selftest` gives it the whole."""
+    statuses = [run_case(case, writer()).status for case in cases_of("kv_write")[::3]]
     assert set(statuses) <= {"pass", "unsupported", "skipped"}
-    assert statuses.count("pass") > 100
+    assert statuses.count("pass") > 33
 
 
 @pytest.mark.gpu

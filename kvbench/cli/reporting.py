@@ -15,7 +15,7 @@ from kvbench.report.headline import headline, plot
 from kvbench.report.listing import for_markdown
 from kvbench.report.page import page
 from kvbench.report.rows import printable
-from kvbench.report.runs import files_of, load
+from kvbench.report.runs import CASE, files_of, load
 
 
 def _one_or_by_file(name: str, rows: pd.DataFrame) -> list[Run]:
@@ -27,15 +27,27 @@ def _one_or_by_file(name: str, rows: pd.DataFrame) -> list[Run]:
     return [run]
 
 
+def _complement_each_other(rows: pd.DataFrame) -> bool:
+    """Whether the commits are parts of one picture, as when ops are measured again one by one."""
+    differences = (
+        rows[rows["median_us"].notna()].groupby("op")["commit"],
+        rows[rows["impl_version"] != ""].groupby(["op", "impl"])["impl_version"],
+        rows.groupby(CASE)["status"],
+    )
+    return all((values.nunique() <= 1).all() for values in differences)
+
+
 def _runs(paths: Sequence[Path], warn: Callable[[str], None]) -> list[Run]:
     """One for each device and commit, however the rows are spread over files."""
     runs = []
     for device, rows in load(paths, warn).groupby("device", sort=False):
-        commits = rows["commit"].unique()
+        name, commits = str(device) or "an unnamed device", rows["commit"].unique()
+        if len(commits) == 1 or _complement_each_other(rows):
+            runs += _one_or_by_file(name, rows)
+            continue
         short = len({commit[:8] for commit in commits}) == len(commits)
         for commit, own in rows.groupby("commit", sort=False):
-            at = f" at {str(commit)[: 8 if short else None] or 'no commit'}" * (len(commits) > 1)
-            runs += _one_or_by_file(f"{str(device) or 'an unnamed device'}{at}", own)
+            runs += _one_or_by_file(f"{name} at {str(commit)[: 8 if short else None] or 'no commit'}", own)
     return runs
 
 
