@@ -1,3 +1,4 @@
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -8,9 +9,10 @@ from helpers import kvbench, read_rows, reads_slots_on_the_host, run_case
 from kvbench.errors import Skipped
 from kvbench.impls.baselines import kv as baseline
 from kvbench.sweep.cases import make_case
+from kvbench.timing import pacing
 from kvbench.timing.race import race
 from kvbench.timing.rotation import plan_rotation
-from kvbench.timing.statistics import estimate
+from kvbench.timing.statistics import estimate, estimate_over_sets
 from kvbench.timing.timers import ClockTimer, busy_times
 
 L2 = 50 << 20
@@ -23,11 +25,43 @@ def test_the_interval_matches_the_binomial_tables():
 
 def test_a_race_takes_turns_and_samples_a_noisy_timer_longer():
     noise, turns = random.Random(0), []
-    steady = SimpleNamespace(sample=lambda count: [1.0] * count)
-    noisy = SimpleNamespace(sample=lambda count: [noise.uniform(1, 2) for _ in range(count)])
+    steady = SimpleNamespace(different_samples=1, sample=lambda count: [1.0] * count)
+    noisy = SimpleNamespace(different_samples=1, sample=lambda count: [noise.uniform(1, 2) for _ in range(count)])
     first, second = race([steady, noisy], turns.append)
     assert turns[:4] == [0, 1, 0, 1]
     assert first.samples == 12 < second.samples
+
+
+def raced_on_sets(slow, factor=1.0):
+    """Eight sets, of which `slow` take 7% longer."""
+    times = itertools.cycle([107.0] * slow + [100.0] * (8 - slow))
+    return race([SimpleNamespace(different_samples=8, sample=lambda count: [next(times) * factor] * count)])[0]
+
+
+def test_luck_with_addresses_is_no_slowdown_but_a_tenth_more_is():
+    lucky, unlucky = raced_on_sets(2), raced_on_sets(6)
+    assert (lucky.median, unlucky.median) == (101.75, 105.25)
+    assert lucky.high == pytest.approx(104.46, abs=0.01) and unlucky.low < lucky.high
+    assert raced_on_sets(4, 1.1).low > raced_on_sets(4).high
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_an_interval_over_any_number_of_sets_stays_among_their_times(count):
+    found = estimate_over_sets([[1.0 + 50 * place] * 3 for place in range(count)])
+    assert 1 <= found.low <= found.median <= found.high <= 1 + 50 * (count - 1)
+
+
+@pytest.mark.parametrize("rests", [True, False])
+def test_matrix_work_rests_after_each_turn_and_a_passing_throttle_is_still_flagged(rests, monkeypatch):
+    free, capped, events = ({"sm_clock_mhz": 1980}, []), ({"sm_clock_mhz": 1830}, ["throttled by power cap"]), []
+    readings = iter([free, capped, free, free])
+    monkeypatch.setattr(pacing, "read_clocks", lambda _: events.append("read") or next(readings))
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(sleep=events.append))
+    pace = pacing.Pace(torch.device("cuda"), rests)
+    timer = SimpleNamespace(different_samples=1, rotation=SimpleNamespace(calls=2), sample=lambda count: [1e3] * count)
+    race([timer], ended=pace.after_turn)
+    assert events == ["read", 0.024] * 4 * rests
+    assert pace.clocks() == (capped if rests else free)
 
 
 @pytest.mark.parametrize("touched", [8, 8 << 10, 1 << 20, 100 << 20, 1 << 30, 30 << 30])
@@ -47,11 +81,11 @@ def test_a_warm_sample_keeps_to_one_set_and_the_samples_cover_several(monkeypatc
     rotation, used = plan_rotation("warm", 1 << 20, 1 << 20, torch.device("cuda")), []
     timer = ClockTimer([lambda copy=copy: used.append(copy) for copy in range(rotation.copies)], rotation)
     race([timer])
-    samples = [set(used[start : start + rotation.calls]) for start in range(0, 12 * rotation.calls, rotation.calls)]
-    assert samples == [{copy} for copy in range(4) for _ in range(3)]
+    samples = [set(used[start : start + rotation.calls]) for start in range(0, 24 * rotation.calls, rotation.calls)]
+    assert samples == [{copy} for copy in range(8) for _ in range(3)]
     used.clear()
     timer.run()
-    assert set(used) == {0, 1, 2, 3}
+    assert set(used) == set(range(8))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from kvbench.impls.find import Implementation
 from kvbench.oracle.memory import Arena
 from kvbench.run.trial import Trial
 from kvbench.timing.ceiling import matrix_product
-from kvbench.timing.clocks import read_clocks
+from kvbench.timing.pacing import Pace
 from kvbench.timing.race import best_ceiling, race
 from kvbench.timing.rotation import plan_rotation, warm_rotation
 from kvbench.timing.timers import ClockTimer, CuptiTimer, GraphTimer, NotCapturable, Timer, host_cost
@@ -68,8 +68,11 @@ class Contest:
             work = flops / product_flops
         else:
             ceilings, work = [best_ceiling(problem.ceiling, problem.bytes, self._rotation, kind) for kind in kinds], 1.0
-        times = race(timers + ceilings, lambda index: starting(names[index]) if index < len(names) else None)
-        clocks, throttles = read_clocks(self._trial.device)
+        pace = Pace(self._trial.device, rests=bool(problem.arithmetic))
+        times = race(
+            timers + ceilings, lambda index: starting(names[index]) if index < len(names) else None, pace.after_turn
+        )
+        clocks, throttles = pace.clocks()
         for name, timer, time in zip(names, timers, times, strict=False):
             limit = times[len(timers) + kinds.index(type(timer))].median * work
             share = 100 * limit / time.median if time.median else None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from kvbench.timing import ceiling
 from kvbench.timing.rotation import Rotation
-from kvbench.timing.statistics import Estimate, estimate
+from kvbench.timing.statistics import Estimate, estimate, estimate_over_sets
 from kvbench.timing.timers import Timer
 
 _SAMPLES_A_TURN = 3
@@ -22,15 +22,26 @@ def best_ceiling(kind: str, traffic: int, rotation: Rotation, timer: type[Timer]
     return min(timers, key=lambda candidate: estimate(candidate.sample(_SAMPLES_A_TURN)).median)
 
 
-def race(timers: Sequence[Timer], starting: Callable[[int], None] = lambda _: None) -> list[Estimate]:
-    """Sample each timer until its median is settled or its time is spent. `starting` hears whose turn it is."""
-    samples: list[list[float]] = [[] for _ in timers]
+def race(
+    timers: Sequence[Timer],
+    starting: Callable[[int], None] = lambda _: None,
+    ended: Callable[[Timer, list[float]], None] = lambda *_: None,
+) -> list[Estimate]:
+    """Sample each timer until its time is settled or its share of time is spent.
+
+    `starting` hears whose turn it is, and `ended` what that turn measured.
+    """
+    sets: list[list[list[float]]] = [[[] for _ in range(timer.different_samples)] for timer in timers]
     spent = [0.0] * len(timers)
     for turn in range(_MOST_TURNS):
-        for index, timer in enumerate(timers):
-            if turn < _FEWEST_TURNS or (spent[index] < _SECONDS_EACH and not estimate(samples[index]).settled):
-                starting(index)
-                start = time.perf_counter()
-                samples[index] += timer.sample(_SAMPLES_A_TURN)
-                spent[index] += time.perf_counter() - start
-    return [estimate(taken) for taken in samples]
+        for index, (timer, own) in enumerate(zip(timers, sets, strict=True)):
+            enough = turn >= max(_FEWEST_TURNS, len(own))
+            if enough and (spent[index] >= _SECONDS_EACH or estimate_over_sets(own).settled):
+                continue
+            starting(index)
+            start = time.perf_counter()
+            samples = timer.sample(_SAMPLES_A_TURN)
+            spent[index] += time.perf_counter() - start
+            own[turn % len(own)] += samples
+            ended(timer, samples)
+    return [estimate_over_sets(own) for own in sets]

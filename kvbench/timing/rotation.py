@@ -9,8 +9,8 @@ _MOST_CALLS = 256
 _FEWEST_CALLS = 8
 _BYTES_A_SAMPLE = 1 << 30
 _FLOPS_A_SAMPLE = 1 << 39
-# Where one set happens to lie can move its time by 5%, which no number of samples on that set would show.
-_WARM_SETS = 4
+# Where one set happens to lie can move its time by 7%, which no number of samples on that set would show.
+_WARM_SETS = 8
 
 
 def _l2_bytes(device: torch.device) -> int:

@@ -76,6 +76,7 @@ class Timer(ABC):
         self.rotation = rotation
         self._works = [self._as_timed([calls[copy] for copy in sample]) for sample in rotation.samples()]
         self._turns = itertools.cycle(self._works)
+        self.different_samples = len(self._works)
 
     def _as_timed(self, calls: Sequence[Call]) -> Call:
         def work() -> None:
