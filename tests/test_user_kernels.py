@@ -54,6 +54,13 @@ def test_an_exception_fails_the_case_and_names_its_line():
     assert "KeyError: 'no such tile' (test_user_kernels.py:" in outcome.reason
 
 
+def test_a_failed_launch_is_told_without_the_stock_advice():
+    def write(key):
+        raise torch.AcceleratorError("CUDA error: invalid argument\nFor debugging consider passing a flag")
+
+    assert run("kv_write", write).reason.startswith("AcceleratorError: CUDA error: invalid argument (test_user")
+
+
 def test_every_repeat_is_judged():
     calls = []
 

@@ -41,7 +41,10 @@ def _described(error: BaseException) -> str:
     frame = next((frame for frame in reversed(frames) if "site-packages" not in frame.filename), frames[-1])
     while type(error).__module__.startswith("triton.") and error.__cause__:
         error = error.__cause__
-    message = " ".join(str(getattr(error, "error_message", None) or error).split())
+    message = str(getattr(error, "error_message", None) or error)
+    if isinstance(error, torch.AcceleratorError):  # the other lines are the same advice each time
+        message = message.partition("\n")[0]
+    message = " ".join(message.split())
     return f"{type(error).__name__}: {message[:400]} ({Path(frame.filename).name}:{frame.lineno})"
 
 
