@@ -60,6 +60,16 @@ def pairs_of(result):
     return list(csv.DictReader(io.StringIO(result.stdout)))
 
 
+@pytest.mark.parametrize(("name", "caught"), [("h200-sweep.csv", 214), ("h100-sweep.csv", 35)])
+def test_two_real_runs_of_one_commit_pass_the_gate_and_a_tenth_more_does_not(compared, name, caught):
+    second = published(f"again/{name}")
+    cases = {row["case_id"] for row in second}
+    first = [row for row in published(name) if row["impl"] == "triton" and row["case_id"] in cases]
+    assert compared(first, second, *GATE).exit_code == compared(second, first, *GATE).exit_code == 0
+    result = compared(first, [scaled(row, 1.1) for row in second], *GATE)
+    assert result.exit_code == 1 and f"fails: {caught} slower" in result.stdout
+
+
 def test_real_repeats_are_the_same_even_at_one_per_cent():
     rows = load([RESULTS / "h200-repeat.csv"], pytest.fail)
     first, second = map(list, zip(*itertools.permutations(range(10), 2), strict=True))

@@ -1,4 +1,4 @@
-"""`report` and `headline`. The second GPU here is made up."""
+"""`report` and `headline`."""
 
 import re
 import shutil
@@ -55,7 +55,8 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     drawn = "[...document.querySelectorAll('svg')].map(chart => chart.textContent)"
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
-    assert {"triton tokens=32768: 68.07 µs", "nvfp4: 20.3 dB, 44.48 µs, 1,152 bytes a token"} <= set(hints)
+    assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 93.71 µs"} <= set(hints)
+    assert "nvfp4: 20.3 dB, 44.60 µs, 1,152 bytes a token" in hints
 
 
 def test_two_gpus_and_hostile_names_in_a_browser(browser, tmp_path):
@@ -107,24 +108,39 @@ def test_the_plot_in_the_docs_is_current(headline):
     assert headline[1].read_bytes() == (DOCS / "throughput.svg").read_bytes(), remedy
 
 
+def tables_in(text):
+    return re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
+
+
+def test_the_readme_has_each_gpus_headline_under_its_name(headline):
+    readme = (DOCS.parent / "README.md").read_text()
+    assert re.findall(r"kernels on NVIDIA (\w+)", headline[0]) == ["H100", "H200"]
+    for gpu, table in zip(("H100", "H200"), tables_in(headline[0]), strict=True):
+        assert f"**{gpu}**\n\n{table}" in readme
+
+
 def test_the_headline_agrees_with_the_results_page(headline):
-    lines = (line.strip("|").split("|") for line in headline[0].splitlines() if line.startswith("|"))
-    table = {op.strip(): [re.findall(r"[\d.]+", cell) for cell in cells] for op, *cells in lines}
-    docs = " ".join((DOCS / "results.md").read_text().split())
-    counts = [cells[0] for op, cells in table.items() if op.startswith("kv_") and cells[0]]
-    level, cases = (sum(map(int, column)) for column in zip(*counts, strict=True))
-    assert re.search(rf"Of the {cases} KV cases [^|]* in {level}\.", docs)
-    assert f"**{table['moe_route'][1][0]} times**" in docs
-    assert f"on the same cases, {table['moe_topk'][1][0]}." in docs
-    assert all(f"`transformers` | {float(end):.1f} |" in docs for end in table["encoder"][1][1:])
-    assert all(f"`torch_varlen` | {end} |" in docs for end in table["encoder_attention"][1][1:])
+    docs, topk = " ".join((DOCS / "results.md").read_text().split()), {}
+    for gpu, text in zip(("H100", "H200"), tables_in(headline[0]), strict=True):
+        lines = (line.strip("|").split("|") for line in text.splitlines())
+        table = {op.strip(): [re.findall(r"[\d.]+", cell) for cell in cells] for op, *cells in lines}
+        counts = [cells[0] for op, cells in table.items() if op.startswith("kv_") and cells[0]]
+        level, cases = (sum(map(int, column)) for column in zip(*counts, strict=True))
+        assert re.search(rf"Of the {cases} KV cases [^|]* in {level} on each\.", docs)
+        assert f"**{table['moe_route'][1][0]} times** on the {gpu}" in docs
+        topk[gpu] = table["moe_topk"][1][0]
+        for op, peer in ("encoder", "transformers"), ("encoder_attention", "torch_varlen"):
+            rows = re.findall(rf"`{peer}` \| [^|]+ \| (?P<H200>[\d.]+) \| [^|]+ \| (?P<H100>[\d.]+) \|", docs)
+            assert {row[gpu == "H100"] for row in rows} == set(table[op][1][1:])
+    assert f"on the same cases, {topk['H200']} and {topk['H100']}." in docs
 
 
 @pytest.mark.parametrize(
     ("change", "runs"), [({}, 1), ({"op": "moe_topk"}, 2), ({"impl_version": "2"}, 2), ({"status": "fail"}, 2)]
 )
 def test_commits_make_one_run_unless_they_say_different_things(tmp_path, change, runs):
-    topk, route = (next(row for row in published() if row["op"] == op) for op in ("moe_topk", "moe_route"))
+    ours = {row["op"]: row for row in published() if row["impl"] == "triton"}
+    topk, route = ours["moe_topk"], ours["moe_route"]
     untimed = dict.fromkeys(["median_us", "ci_low_us", "ci_high_us", "gb_per_s", "timer", "cache"], "")
     again = topk if "op" in change else topk | untimed | change
     files = (
