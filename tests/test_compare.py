@@ -3,12 +3,12 @@
 import csv
 import io
 import itertools
-import os
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
+from helpers import environment
 from markdown_it import MarkdownIt
 from sheets import (
     HOSTILE,
@@ -259,8 +259,7 @@ def test_neither_torch_nor_triton_is_imported(tmp_path):
         f"assert invoke('compare', {str(SWEEP)!r}, {str(SWEEP)!r}, '--op', 'encoder').exit_code == 0;"
         "assert not {'torch', 'triton'} & set(sys.modules)"
     )
-    path = os.pathsep.join([str(RESULTS.parent), str(RESULTS.parent / "tests")])
-    subprocess.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}, check=True)
+    subprocess.run([sys.executable, "-c", program], env=environment(), cwd=RESULTS.parent / "tests", check=True)
 
 
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("*.csv")), ids=lambda path: path.name)

@@ -7,6 +7,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from conftest import DEVICE
 from helpers import invoke, run_case
 from rich.console import Console
 from test_planted import KILLS_ITS_PROCESS, verify_here
@@ -131,5 +132,7 @@ def test_a_starter_passes_by_the_command_that_it_gives(op, tmp_path):
     assert given in path.read_text()
     function = runpy.run_path(str(path))[op]
     assert tuple(inspect.signature(function).parameters) == OPS[op].arguments
+    if DEVICE.type == "cuda":  # Triton puts the file's name into the PTX, and ptxas refuses one with a quote
+        path = path.rename(tmp_path / "mine.py")
     statuses = {run_case(case, f"{path}:{op}").status for case in ordinary_cases(op)}
     assert statuses - {"unsupported"} == {"pass"}

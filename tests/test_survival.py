@@ -9,7 +9,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import environment, kvbench, read_rows, run
+from conftest import DEVICE
+from helpers import environment, kvbench, name_of, read_rows, run
+
+from kvbench.run.messages import Task
+from kvbench.run.tasks import TaskRunner
+from kvbench.sweep.cases import Job, make_case
 
 MINE = """
 import ctypes, os, pathlib, subprocess, time, torch
@@ -88,6 +93,24 @@ def test_a_hang_an_allocation_and_a_late_segfault_each_cost_one_row(folder):
     report = ElementTree.parse(folder / "r.xml").getroot()
     assert [report.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["7", "1", "3", "0"]
     assert r"<b>&\x00]]>" in report.find(".//failure").get("message")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Triton Error [CUDA]: out of memory",
+        "CUDA error: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    ],
+)
+def test_a_library_that_finds_no_memory_beside_other_workers_is_tried_again_alone(message):
+    def write(key):
+        raise RuntimeError(message)
+
+    said = []
+    job = Job(make_case("kv_write", {}), (name_of(write),))
+    TaskRunner(Task(job, None, alone=False), DEVICE, said.append).run()
+    assert said[-1].status == "crowded"
 
 
 def test_a_case_that_the_harness_has_no_room_for_is_skipped_with_its_need(monkeypatch):

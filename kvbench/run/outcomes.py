@@ -12,11 +12,13 @@ from kvbench.run.trial import take_launch_error
 
 _HARNESS = [Path(__file__).parents[1] / part for part in ("ops", "oracle", "run", "timing")]
 _TORCH = Path(torch.__file__).parent
+# Only torch's GPU allocator has an exception of its own.
+_NO_MEMORY = ("DefaultCPUAllocator", "CUDA error: out of memory", "[CUDA]: out of memory", "_STATUS_ALLOC_FAILED")
 
 
 def out_of_memory(error: BaseException) -> bool:
-    on_the_host = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
-    return on_the_host or isinstance(error, torch.OutOfMemoryError | MemoryError)
+    in_words = isinstance(error, RuntimeError) and any(mark in str(error) for mark in _NO_MEMORY)
+    return in_words or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
 def raised_by_harness(error: BaseException) -> bool:
