@@ -49,9 +49,9 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     page = opened(browser, tmp_path / "report.html", RESULTS)
     failed = [row for path in RESULTS.glob("*.csv") for row in published(path.name) if row["status"] in BAD]
     text = page.inner_text("body")
-    assert f"{len(failed)} failed" in text
+    assert re.findall(r"passed, (\d+) failed", text) == [str(len(failed) // 2)] * 2
     assert all(row["case_id"] in text for row in failed)
-    assert page.locator(".matrix td.fail").count() == len({(row["op"], row["impl"]) for row in failed})
+    assert page.locator(".matrix td.fail").count() == len({(row["device"], row["op"], row["impl"]) for row in failed})
     drawn = "[...document.querySelectorAll('svg')].map(chart => chart.textContent)"
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
