@@ -1,15 +1,12 @@
 import csv
-import fcntl
-import gc
 import os
 import subprocess
 import sys
-import tempfile
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-import torch
 from conftest import DEVICE
+from gpu_memory import room_on_the_gpu
 from typer.testing import CliRunner
 
 from kvbench.cli.app import app
@@ -42,32 +39,18 @@ def mutant(op, name):
     return MUTANTS[f"{op}__{name}"].function
 
 
-@contextmanager
-def alone_on_the_gpu():
-    """A tensor that reaches past 2^32 elements takes tens of GiB, so test processes take turns at such cases."""
-    if DEVICE.type != "cuda":
-        yield
-        return
-    with open(Path(tempfile.gettempdir(), f"kvbench-tests-{os.getuid()}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            gc.collect()
-            torch.cuda.empty_cache()
-
-
-def _is_large(case):
+def _peak_bytes(case):
     with suppress(Skipped):
-        return lay_out(case).peak_bytes(on_gpu=True) > 4 << 30
-    return False
+        return lay_out(case).peak_bytes(on_gpu=True)
+    return 0
 
 
 def run_each(case, impls, timer=None, cache="cold", device=DEVICE):
     """The outcome of each implementation on the case, in this process. With a timer, it is timed."""
     said = []
     task = Task(Job(case, tuple(map(name_of, impls)), cache), "time" if timer else "verify", timer)
-    with alone_on_the_gpu() if device.type == "cuda" and _is_large(case) else nullcontext():
+    size = _peak_bytes(case) if device.type == "cuda" else 0
+    with room_on_the_gpu(size) if size > 4 << 30 else nullcontext():
         TaskRunner(task, device, said.append).run()
     return [message for message in said if isinstance(message, Outcome)]
 

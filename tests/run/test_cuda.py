@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from conftest import DEVICE
-from helpers import OPS, alone_on_the_gpu, environment, invoke, kvbench, read_rows, run
+from gpu_memory import room_on_the_gpu
+from helpers import OPS, environment, invoke, kvbench, read_rows, run
 
 from kvbench.core.errors import UsageError
 from kvbench.run import cuda_source
@@ -113,7 +114,7 @@ def built(tmp_path_factory):
 
 def verified(folder, op, impl):
     flags = "--depth", "quick", "--device", DEVICE, "--workers", 1, "--out", "out.csv", "--overwrite"
-    with alone_on_the_gpu():
+    with room_on_the_gpu(25 << 30):
         return kvbench("verify", "--op", op, "--impl", impl, *flags, cwd=folder)
 
 
