@@ -8,7 +8,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,12 @@ _LIBDEVICE: dict[str, Callable[..., Any]] = {
     "ceil": np.ceil,
     "tanh": np.tanh,
     "exp": np.exp,
+    "exp2": np.exp2,
+    "log": np.log,
+    "log2": np.log2,
     "div_rn": np.divide,
+    "fast_dividef": np.divide,
+    "fast_expf": np.exp,
 }
 _Handle = interpreter.TensorHandle
 _Builder = interpreter.InterpreterBuilder
@@ -195,6 +200,14 @@ def _correct_extensions() -> None:
     _Builder.create_extern_elementwise = _beyond_the_interpreter("external functions")
 
 
+def _patch_aliases(names: dict[str, Any]) -> None:
+    """Stock, a builtin that a module has under a name of its own, as in `exp = tl.exp`, cannot be called."""
+    if not names.get("__name__", "").startswith("triton."):
+        for name, value in names.items():
+            if inspect.isfunction(value) and tl.core.is_builtin(value):
+                names[name] = partial(value, _semantic=interpreter.interpreter_semantic)
+
+
 def _correct_launches() -> None:
     stock_launch, stock_grid = interpreter.GridExecutor.__call__, _Builder.set_grid_dim
     stock_patch, stock_patch_tensor = interpreter._patch_lang, interpreter._patch_lang_tensor
@@ -204,6 +217,7 @@ def _correct_launches() -> None:
         # Stock, every call of a helper patches the whole language anew, which is most of the run time.
         if id(function.__globals__) not in scopes:
             scopes[id(function.__globals__)] = stock_patch(function)
+            _patch_aliases(function.__globals__)
         return scopes[id(function.__globals__)]
 
     def patch_tensor(tensor: Any, scope: Any) -> None:

@@ -81,6 +81,20 @@ def _to_whole(numbers):
     tl.store(numbers + tl.arange(0, 4), libdevice.rint(tl.load(numbers + tl.arange(0, 4))))
 
 
+exp2 = tl.exp2
+
+
+@triton.jit
+def _powers_by_an_alias(numbers):
+    tl.store(numbers + tl.arange(0, 4), libdevice.fast_dividef(exp2(tl.load(numbers + tl.arange(0, 4))), 2.0))
+
+
+def test_a_builtin_can_have_another_name():
+    numbers = torch.arange(4.0, device=DEVICE)
+    _powers_by_an_alias[(1,)](numbers)
+    assert numbers.tolist() == [0.5, 1, 2, 4]
+
+
 def test_libdevice_rounds_ties_to_even():
     numbers = torch.tensor([0.5, 1.5, -2.5, 2.75], device=DEVICE)
     _to_whole[(1,)](numbers)
