@@ -109,7 +109,8 @@ def _why_not(fitted: Fitted, wanted: Values, verdicts: Sequence[Verdict]) -> str
         return "no row has it"
     if any(_holds(space, case, wanted) for case in suite.cases):
         return "its cases were not run"
-    return "not at this depth" if len(wanted) > 1 and suite.depth == "quick" else "no case in the domain can have it"
+    possible = len(wanted) > 1 or next(iter(wanted.items())) in space.companions
+    return "not at this depth" if possible and suite.depth == "quick" else "no case in the domain can have it"
 
 
 def coverage_of(fitted: Fitted, verdicts: Sequence[Verdict]) -> Coverage:
