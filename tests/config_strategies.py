@@ -6,8 +6,9 @@ from functools import cache
 from helpers import OPS
 from hypothesis import strategies as st
 
-from kvbench.core.errors import UsageError
+from kvbench.core.errors import Skipped, UsageError
 from kvbench.ops.encoder.shape import SEEDED
+from kvbench.run.case_run import lay_out
 from kvbench.sweep.cases import make_case
 from kvbench.sweep.schema import model_of
 from kvbench.sweep.spelling import CANONICAL, LIBRARIES
@@ -135,9 +136,10 @@ def small_cases(draw, op):
     values = {name: value for name, value in _START.items() if name in models}
     choices = {name: _CHOICES[name] if name in _CHOICES else _small(model) for name, model in models.items()}
     random = draw(st.randoms(use_true_random=True))  # hypothesis' own draws leave most axes at their first choice
+    seed = random.randrange(4)
     for name in random.choices([name for name in choices if choices[name]], k=random.randint(1, 2 * len(choices))):
         changed = values | {name: random.choice(choices[name])}
-        with suppress(UsageError):
-            make_case(op, changed)
+        with suppress(UsageError, Skipped):  # drawn lengths may leave too few rows for a far tensor
+            lay_out(make_case(op, changed, seed))
             values = changed
-    return make_case(op, values, seed=random.randrange(4))
+    return make_case(op, values, seed)
