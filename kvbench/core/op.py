@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kvbench.core.model_config import ModelAxes, ModelConfig
     from kvbench.core.random import Random
 
-Ceiling = Literal["copy", "fill", "matmul"]
+Ceiling = Literal["copy", "fill", "read", "matmul"]
 CEILINGS = get_args(Ceiling)
 # What a reference spends on each token, slot or table entry, whatever the size of a row: a dozen int64 indices.
 INDEX_BYTES = 96

@@ -53,7 +53,9 @@ def speeds(timed: Sequence[Row]) -> Iterator[RenderableType]:
     for op in dict.fromkeys(row.case.op.name for row in timed):
         yield from (_table(op, [row for row in timed if row.case.op.name == op]), Text())
     if timed:
-        yield text("% limit: the speed against a plain copy or fill of the same bytes, or a matrix product.", "dim")
+        yield text(
+            "% limit: the speed against a plain copy, fill or read of the same bytes, or a matrix product.", "dim"
+        )
     if flags := sorted({flag for row in timed for flag in row.details.get("flags", "").split("; ") if flag}):
         yield text(f"! {' or '.join(flags)}: see the flags column.", "yellow")
     if any(row.details["timer"] == "cupti" for row in timed):

@@ -1,4 +1,4 @@
-"""The plain copies, fills and matrix products against which an op's speed is measured."""
+"""The plain copies, fills, reads and matrix products against which an op's speed is measured."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,33 +15,45 @@ _SHAPES = ((128, 1), (512, 4), (1024, 4), (2048, 4), (4096, 8))
 
 @triton.jit(do_not_specialize=["vectors"])
 def _stream(
-    source: tl.tensor, target: tl.tensor, vectors: tl.tensor, WORDS: tl.constexpr, CHAINED: tl.constexpr
+    source: tl.tensor,
+    target: tl.tensor,
+    vectors: tl.tensor,
+    WORDS: tl.constexpr,
+    CHAINED: tl.constexpr,
+    READS_ONLY: tl.constexpr,
 ) -> None:
     word = tl.program_id(0).to(tl.int64) * WORDS + tl.arange(0, WORDS)
     inside = word < vectors.to(tl.int64) * 4
     if CHAINED:
         tl_cuda.gdc_wait()
         tl_cuda.gdc_launch_dependents()
-    tl.store(target + word, word.to(tl.int32) if source is None else tl.load(source + word, inside), inside)
+    words = word.to(tl.int32) if source is None else tl.load(source + word, inside)
+    if READS_ONLY:  # no word is negative, but the compiler cannot know that, and must load them all
+        inside &= words < 0
+    tl.store(target + word, words, inside)
 
 
 def _launch(source: torch.Tensor | None, target: torch.Tensor, words: int, warps: int, chained: bool) -> None:
     options = {"launch_pdl": True} if chained else {}
     _stream[(triton.cdiv(len(target), words),)](
-        source, target, len(target) // 4, words, chained, num_warps=warps, **options
+        source, target, len(target) // 4, words, chained, source is target, num_warps=warps, **options
     )
+
+
+def _on_a_cpu(source: torch.Tensor | None, target: torch.Tensor) -> Call:
+    if source is None:
+        return partial(target.fill_, 1)
+    return target.max if source is target else partial(target.copy_, source)
 
 
 def candidates(kind: str, traffic: int, copies: int, device: torch.device) -> Iterator[list[Call]]:
     """Ways to move `traffic` bytes, reads and writes together; each is one call for each of `copies` buffers."""
-    words = -(-traffic // (16 if kind == "fill" else 32)) * 4 or 4
+    words = -(-traffic // (32 if kind == "copy" else 16)) * 4 or 4
     # Not zeros, which some memory systems move faster.
     buffers = torch.empty(2, copies, -(-words // 256) * 256, dtype=torch.int32, device=device).random_()[..., :words]
-    pairs = [(None if kind == "fill" else source, target) for source, target in zip(*buffers, strict=True)]
+    pairs = [({"copy": other, "read": own}.get(kind), own) for other, own in zip(*buffers, strict=True)]
     if device.type != "cuda":
-        yield [
-            partial(target.fill_, 1) if source is None else partial(target.copy_, source) for source, target in pairs
-        ]
+        yield [_on_a_cpu(source, target) for source, target in pairs]
         return
     chained = not torch.version.hip and torch.cuda.get_device_capability(device) >= (9, 0)
     for size, warps in _SHAPES:
