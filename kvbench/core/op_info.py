@@ -22,6 +22,7 @@ from kvbench.core.tensors import FEWEST_FAR_ROWS, Operand, suits
 
 LARGEST_WHOLE = 2**31 - 1
 _LARGEST_REAL = 1e30
+_KERNELS = Path(__file__).parents[1] / "kernels"
 
 
 def place_of(member: Any) -> str:
@@ -203,6 +204,11 @@ class OpInfo:
         if not hasattr(package, "__path__") or importlib.util.find_spec(f"{package.__name__}.{name}") is None:
             return None
         return importlib.import_module(f"{package.__name__}.{name}")
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether there is one for `--impl triton`: in the op's own folder, or else in `kernels/`."""
+        return bool(self.part_file("kernel.py")) or (not self.source and (_KERNELS / f"{self.name}.py").is_file())
 
     def part_file(self, name: str) -> Path | None:
         """A file of an op that is a package, such as its `quick.yaml`."""

@@ -97,12 +97,9 @@ def _adapter(name: str, op: OpInfo, device: torch.device) -> _Found:
 
 
 def _kernel(op: OpInfo) -> _Found:
-    """In the op's own folder, or else in `kernels/`."""
-    module = op.part("kernel")
-    if module is None and not op.source and importlib.util.find_spec(f"kvbench.kernels.{op.name}"):
-        module = importlib.import_module(f"kvbench.kernels.{op.name}")
-    if module is None:
+    if not op.has_kernel:
         raise UsageError(f"{op.name} has no built-in kernel; name yours, as in --impl mine.py:{op.name}")
+    module = op.part("kernel") or importlib.import_module(f"kvbench.kernels.{op.name}")
     return getattr(module, op.name), source_digest(module)
 
 

@@ -114,11 +114,15 @@ def joined(jobs: Iterable[Job]) -> list[Job]:
     return unique
 
 
-def _sweeps(configs: Sequence[Path | Sweep], wanted: Sequence[OpInfo], depth: str | None) -> list[Sweep]:
+def _sweeps(
+    configs: Sequence[Path | Sweep], wanted: Sequence[OpInfo], impls: Sequence[str], depth: str | None
+) -> list[Sweep]:
     if depth:
         return [] if depth == "quick" else [sweep for op in wanted for sweep in regression_sweeps(op)]
     sweeps = [
-        one for config in configs for one in ([config] if isinstance(config, Sweep) else sweeps_in(config, wanted))
+        one
+        for config in configs
+        for one in ([config] if isinstance(config, Sweep) else sweeps_in(config, wanted, impls))
     ]
     for op in wanted:
         if all(sweep.op.name != op.name for sweep in sweeps):
@@ -153,7 +157,7 @@ def make_plan(
     if tp is not None and model is None:
         raise UsageError("--tp splits the heads of a --model, and none is given; an op's own axes are given by --set")
     wanted, chosen = _distinct(map(checked_op, ops)), tuple(dict.fromkeys(map(impl_named, impls)))
-    sweeps = _sweeps(configs, wanted, depth)
+    sweeps = _sweeps(configs, wanted, chosen, depth)
     if len(set(chosen) or {name for sweep in sweeps for name in sweep.impls}) > limits.IMPLS:
         raise UsageError(f"the run has more implementations than the limit of {limits.IMPLS}")
     present = wanted if depth else _distinct(sweep.op for sweep in sweeps)

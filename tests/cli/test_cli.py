@@ -8,7 +8,7 @@ from typing import get_type_hints
 import pandas as pd
 import pytest
 from conftest import DEVICE
-from helpers import ROOT, invoke, kvbench, read_rows
+from helpers import ROOT, WITH_KERNELS, invoke, kvbench, read_rows
 from typer.main import get_command
 from typer.models import OptionInfo
 
@@ -55,7 +55,8 @@ def test_quick_passes_and_writes_a_table_that_pivots(cli, tmp_path):
     assert max(map(len, result.stdout.splitlines())) <= 100
     assert ("A CPU cannot check" in result.stdout) == (DEVICE.type == "cpu")
     rows = pd.read_csv(*(tmp_path / "kvbench-runs").iterdir())
-    assert (rows.pivot(index="case_id", columns="impl", values="status") == "pass").all(axis=None)
+    statuses = rows.pivot(index=["op", "case_id"], columns="impl", values="status")
+    assert (statuses["torch"] == "pass").all() and (statuses.loc[list(WITH_KERNELS), "triton"] == "pass").all()
     assert set(rows[rows.impl == "triton"].backend) == {"interpreter" if DEVICE.type == "cpu" else "gpu"}
     assert rows.median_us.isna().all()
 

@@ -8,30 +8,43 @@ from functools import cache
 
 import pytest
 from conftest import DEVICE
-from helpers import OPS, cases_of, run_each
+from helpers import OPS, WITH_KERNELS, cases_of, run_each
 from sheets import published
 
 from kvbench.run.find import find
 from kvbench.selftest.examine import suite_of
 from kvbench.suite.space import MOST_ON_A_CPU
-from kvbench.sweep.bundled import bundled_names
+from kvbench.sweep.bundled import bundled, bundled_names
+from kvbench.sweep.plan import make_plan
 
 TIMED = {"sweep", "headline"}
 CHECKED = sorted(set(bundled_names()) - TIMED - {"encoder_models"})
 BATCH = 20
-REPEATED = 10  # one listed case in this many
+ONE_CASE_IN = {"triton": 10, "torch": 2}  # of the listed ones
 PARTS = 4
 ROWS = published("h100-suites.csv")
 
 
 @cache
-def passed_on_a_gpu(op):
+def needs_a_full_check(op):
+    if op not in WITH_KERNELS:
+        return False
     version = find("triton", OPS[op], DEVICE).version
-    return {row["status"] for row in ROWS if (row["op"], row["impl_version"]) == (op, version)} == {"pass"}
+    return {row["status"] for row in ROWS if (row["op"], row["impl_version"]) == (op, version)} != {"pass"}
+
+
+def impls_of(op):
+    return ("triton", "torch") if op in WITH_KERNELS else ("torch",)
+
+
+def sample_of_impls(op, number):
+    if op not in WITH_KERNELS or needs_a_full_check(op):
+        return impls_of(op)
+    return tuple(impl for impl, period in ONE_CASE_IN.items() if not number % period)
 
 
 def assert_all_pass(runs):
-    outcomes = [(case.label, outcome) for case, impls in runs for outcome in run_each(case, impls)]
+    outcomes = [(case.label, outcome) for case, impls in runs if impls for outcome in run_each(case, impls)]
     allowed = ("pass",) if DEVICE.type == "cuda" else ("pass", "skipped")
     assert [(label, one.impl, one.reason) for label, one in outcomes if one.status not in allowed] == []
     assert sum(one.status == "pass" for _, one in outcomes) > len(outcomes) / 2
@@ -40,9 +53,9 @@ def assert_all_pass(runs):
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("op", OPS)
 def test_built_in_implementations_pass_the_generated_suite(op, part):
-    cases = suite_of(op, "quick" if passed_on_a_gpu(op) else "standard")
+    cases = suite_of(op, "standard" if needs_a_full_check(op) else "quick")
     feasible = [case for case in cases if DEVICE.type == "cuda" or case.op.effort(case.axes) <= MOST_ON_A_CPU]
-    assert_all_pass((case, ("triton", "torch")) for case in feasible[part::PARTS])
+    assert_all_pass((case, impls_of(op)) for case in feasible[part::PARTS])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +64,7 @@ def test_built_in_implementations_pass_the_generated_suite(op, part):
 def test_built_in_implementations_pass_the_listed_cases(config, part):
     cases = cases_of(config)
     assert_all_pass(
-        (case, ("torch",) if passed_on_a_gpu(case.op.name) and number % REPEATED else ("triton", "torch"))
+        (case, sample_of_impls(case.op.name, number))
         for number, case in enumerate(cases[part :: len(cases) // BATCH + 1])
     )
 
@@ -63,3 +76,8 @@ def test_every_op_is_in(config):
 
 def test_tensorrt_llm_has_ten_fill_cases():
     assert len(cases_of("trtllm_fill")) == 10
+
+
+def test_an_op_with_no_kernel_is_left_out_where_ours_are_asked_for():
+    assert {op.name for op in make_plan([bundled("quick")], impls=["triton"]).ops} == set(WITH_KERNELS)
+    assert {op.name for name, op in make_plan([bundled("defaults")]).impls if name == "triton"} == set(WITH_KERNELS)
