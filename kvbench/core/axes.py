@@ -95,8 +95,9 @@ class Axes:
                 raise ValueError(f"an axis cannot be called {name!r}: it needs a lower-case name that Axes lacks")
             annotation = annotations.get(name, type(declared.default))
             setattr(cls, name, replace(declared, name=name, annotation=annotation))
-        members = (member for base in reversed(cls.__mro__) for member in vars(base).items())
-        cls._axes = EVERY_OPS_AXES | {name: value for name, value in members if isinstance(value, Axis)}
+        # A subclass fixes an inherited axis by giving it a plain value.
+        members = dict(member for base in reversed(cls.__mro__) for member in vars(base).items())
+        cls._axes = EVERY_OPS_AXES | {name: value for name, value in members.items() if isinstance(value, Axis)}
         cls._defaults = {name: declared.default for name, declared in cls._axes.items()}
 
     def __init__(self, **values: Any) -> None:

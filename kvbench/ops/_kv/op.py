@@ -48,6 +48,22 @@ def outline_of_scales(case: KVAxes, blocks: int, block_size: int) -> dict[str, O
     return {"k_scale": tensor("fp32", block=blocks, row=block_size, head=case.heads)}
 
 
+def cache_shape_of(model: ModelConfig) -> ModelAxes:
+    heads, v_head_dim = model.kv_share(), None
+    if latent := model.size("kv_lora_rank"):
+        head_dim = latent + model.size("qk_rope_head_dim")
+    else:
+        head_dim = model.head_size(model.attention_heads())
+        if model.size("v_head_dim") not in (0, head_dim):
+            v_head_dim = model.size("v_head_dim")
+    axes = {"heads": heads, "head_dim": head_dim, "v_head_dim": v_head_dim, "k_only": bool(latent)}
+    if other := next((name for name in _OTHER_LAYERS if model.get(name)), None):
+        return ModelAxes(axes, remark=f"some layers may differ: see its {other}")
+    if heads > 1 and not model.size(*KV_HEADS):
+        return ModelAxes(axes, remark="it states no KV heads, so each attention head has its own")
+    return ModelAxes(axes)
+
+
 @lru_cache(maxsize=4)
 def _laid_out(transfer: "type[Transfer]", case: KVAxes) -> "Transfer":
     return transfer(case)
@@ -91,16 +107,4 @@ class KVOp(Op):
         return _laid_out(self.transfer(), case).measure(call, round)
 
     def from_model(self, model: ModelConfig) -> ModelAxes:
-        heads, v_head_dim = model.kv_share(), None
-        if latent := model.size("kv_lora_rank"):
-            head_dim = latent + model.size("qk_rope_head_dim")
-        else:
-            head_dim = model.head_size(model.attention_heads())
-            if model.size("v_head_dim") not in (0, head_dim):
-                v_head_dim = model.size("v_head_dim")
-        axes = {"heads": heads, "head_dim": head_dim, "v_head_dim": v_head_dim, "k_only": bool(latent)}
-        if other := next((name for name in _OTHER_LAYERS if model.get(name)), None):
-            return ModelAxes(axes, remark=f"some layers may differ: see its {other}")
-        if heads > 1 and not model.size(*KV_HEADS):
-            return ModelAxes(axes, remark="it states no KV heads, so each attention head has its own")
-        return ModelAxes(axes)
+        return cache_shape_of(model)

@@ -52,6 +52,11 @@ class Storage:
 
     def write(self, tensors: Mapping[str, Tensor], codes: Tensor, scaling: Scaling) -> None:
         """Write rows, with NaN for the parameters of all other rows."""
+        for kind in self.scheme.stored:
+            tensors[f"{self.side}_{kind}"].fill_(torch.nan)
+        self.write_rows(tensors, codes, scaling)
+
+    def write_rows(self, tensors: Mapping[str, Tensor], codes: Tensor, scaling: Scaling) -> None:
         if self.scheme.per_byte == 2:
             low, high = codes.chunk(2, -1) if self._in_halves else (codes[..., 0::2], codes[..., 1::2])
             codes = low | high << 4
@@ -62,7 +67,7 @@ class Storage:
             kept["scale"] = torch.maximum(scaling.scale, scaling.zero.abs() * 2.0**-100).clamp_min(2.0**-20)
             kept["zero"] = -scaling.zero / kept["scale"]
         for kind in self.scheme.stored:
-            target = tensors[f"{self.side}_{kind}"].fill_(torch.nan)
+            target = tensors[f"{self.side}_{kind}"]
             values = kept[kind].float().to(target.dtype)
             bits_of(target)[self.index] = bits_of(values if self.scheme.rule == "group" else values[..., 0])
 

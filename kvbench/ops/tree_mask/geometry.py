@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 
@@ -50,14 +49,3 @@ class Geometry:
             1, (-1, self.insts_q, self.tile_q)
         )
         return pieces.permute(0, 1, 4, 2, 5, 3, 6).flatten(1)
-
-
-def packed(bits: Tensor) -> Tensor:
-    """Bool [..., 32n] as int32 [..., n], lowest bit first."""
-    weights = torch.arange(8, device=bits.device).byte()
-    octets = (bits.unflatten(-1, (bits.shape[-1] // 8, 8)).view(torch.uint8) << weights).sum(-1, dtype=torch.uint8)
-    return octets.flatten().clone().view(torch.int32).reshape(*bits.shape[:-1], bits.shape[-1] // 32)
-
-
-def unpacked(words: Tensor) -> Tensor:
-    return (words[..., None] >> torch.arange(32, dtype=torch.int32, device=words.device) & 1).bool().flatten(-2)

@@ -12,8 +12,9 @@ from kvbench.core.lengths import draw_lengths, rotation
 from kvbench.core.op import INDEX_BYTES, Cost, Round, demand_memory
 from kvbench.core.random import Random
 from kvbench.core.tensors import tensor
+from kvbench.ops._trees import draw_trees, write_trees
 from kvbench.ops.tree_mask import GEOMETRY, LONGEST_SHORT_MASK, TreeAxes
-from kvbench.ops.tree_mask.geometry import Geometry, Lengths, packed
+from kvbench.ops.tree_mask.geometry import Geometry, Lengths
 
 _MOST_WORDS_ON_CPU = 1 << 24
 _BYTES_A_TREE_BIT = 4
@@ -33,21 +34,6 @@ def _draw_lengths(case: TreeAxes, span_kv: int, random: Random) -> Lengths:
     extra = (random / "tail").integers(3 * span_kv, shape)
     tail = {"exact": q, "longer": q + extra + 1, "shorter": extra % q.clamp_min(1), "huge": q + 2**28}[case.tail]
     return Lengths(q, first + tail, first)
-
-
-def _draw_trees(case: TreeAxes, random: Random, device: torch.device) -> Tensor:
-    """Whether node i sees node j, as bool [requests, nodes, nodes]. Any leading square of a tree is a tree too."""
-    requests, nodes = case.requests, case.nodes
-    if case.shape == "random":
-        return random.bytes(requests * nodes * nodes, device).reshape(requests, nodes, nodes) > 127
-    sees = torch.eye(nodes, dtype=torch.bool, device=device).repeat(requests, 1, 1)
-    node, request = torch.arange(nodes, device=device), torch.arange(requests, device=device)
-    # Parents are mostly recent nodes, which makes trees deep as well as wide.
-    steps_back = {"chain": node * 0, "star": node}.get(case.shape, random.integers(6, (requests, nodes), device))
-    parents = (node - 1 - steps_back).clamp_min(0).expand(requests, nodes)
-    for child in range(1, nodes):
-        sees[:, child] |= sees[request, parents[:, child]]
-    return sees
 
 
 class Batch:
@@ -86,13 +72,8 @@ class Batch:
         nodes, order = self.case.nodes, rotation(self.lengths.q, round.number)
         for name, lengths in zip(("q_lens", "kv_lens", "first_sparse"), self.lengths, strict=True):
             tensors[name].copy_(lengths[order])
-        # Outside a request's own square, `tree` keeps its poison.
-        words = tensors["tree"][:, :nodes]
-        own = torch.arange(32 * words.shape[2], device=words.device) < tensors["q_lens"][:, None]
-        square = packed(own)[:, None] * own[:, :nodes, None]
-        trees = _draw_trees(self.case, round.random / "trees", words.device)
-        bits = packed(torch.nn.functional.pad(trees, (0, own.shape[1] - nodes)))
-        words.copy_(bits & square | words & ~square)
+        trees = draw_trees(self.case.shape, self.case.requests, nodes, round.random / "trees", tensors["tree"].device)
+        write_trees(tensors["tree"], trees, tensors["q_lens"])
 
 
 batch_of = lru_cache(maxsize=4)(Batch)

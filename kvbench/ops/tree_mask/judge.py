@@ -9,8 +9,9 @@ from kvbench.core.call import Call
 from kvbench.core.faults import Fault, FaultKind
 from kvbench.core.lengths import running_totals
 from kvbench.core.strays import first_true
+from kvbench.ops._trees import packed, unpacked
 from kvbench.ops.tree_mask import GEOMETRY
-from kvbench.ops.tree_mask.geometry import Geometry, Lengths, packed, unpacked
+from kvbench.ops.tree_mask.geometry import Geometry, Lengths
 
 _BITS_AT_A_TIME = 1 << 27
 
