@@ -41,8 +41,8 @@ def _against_engines(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     """Each of our timings beside the fastest engine's."""
     key = ["case_id", "seed", "cache"]
     pairs = ours.merge(theirs[[*key, "timer", "median_us"]], on=key, suffixes=("", "_engine"))
-    pairs = pairs.assign(mixed=pairs["timer"] != pairs["timer_engine"])
-    return pairs.sort_values(["median_us_engine", "mixed"], kind="stable").drop_duplicates(key)
+    pairs = pairs.assign(other_timer=pairs["timer"] != pairs["timer_engine"])
+    return pairs.sort_values(["median_us_engine", "other_timer"], kind="stable").drop_duplicates(key)
 
 
 def headlines(run: Run) -> list[Listing]:
@@ -64,7 +64,7 @@ def _table(title: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> Listing:
         level = time <= rival + (rival * _LEVEL_SHARE).clip(lower=_LEVEL_US)
         large = own if op in COMPUTE_BOUND else own[own["bytes"] >= min(_LARGE, own["bytes"].max())]
         shares, lead = large["ceiling_pct"].dropna(), _span(rival / time, geometric_mean(rival / time), 2)
-        if pairs["mixed"].any():
+        if pairs["other_timer"].any():
             mixed, lead = True, f"{lead} †"
         ahead = f"{level.sum():,} of {len(pairs):,}" if len(pairs) else ""
         rows.append([op, ahead, lead, _span(shares, shares.median(), 0)])

@@ -23,8 +23,20 @@ REALS = (
     *("max_error", "snr_db", "bound_pct", "bytes_per_token", "timeout_s"),
 )
 WHOLES = ("samples", "bytes", "sm_clock_mhz", "memory_clock_mhz", "plan_row", "plan_rows")
-_AXES = {name: value_type(axis) for op in built_in_ops().values() for name, axis in op.own_axes.items()}
-_NUMERIC_AXES = [name for name, kind in _AXES.items() if kind in (int, float)]
+
+
+def _ops_by_type(name: str) -> dict[object, list[str]]:
+    """The built-in ops, by the type of their axis of that name. Those that lack it count with the first that has it."""
+    types = {op.name: value_type(op.own_axes[name]) for op in built_in_ops().values() if name in op.own_axes}
+    found: dict[object, list[str]] = {}
+    for op in built_in_ops():
+        kind = types.get(op, next(iter(types.values())))
+        found.setdefault(float if kind is int else kind if kind in (float, bool) else str, []).append(op)
+    return found
+
+
+_AXES = {name: _ops_by_type(name) for name in dict.fromkeys(n for op in built_in_ops().values() for n in op.own_axes)}
+_NUMERIC_AXES = [name for name, kinds in _AXES.items() if float in kinds]
 _KNOWN = dict.fromkeys((*REQUIRED, "reason", *DETAILS, *_AXES))
 # Spreadsheets write truth values in their user's language.
 _TRUTHS = {
@@ -75,15 +87,15 @@ def _checked(valid: Callable[[str], object], wanted: str, cell: str) -> str:
     return cell
 
 
-def _reader(name: str, mark: str) -> tuple[Callable[[str], object], str]:
+def _reader(name: str, mark: str, axis_type: object) -> tuple[Callable[[str], object], str]:
     """What turns a cell of this column into its value, and the column's dtype."""
     if name in REALS:
         return partial(_real, mark), "float64"
     if name in WHOLES:
         return partial(_whole, mark), "Int64"
-    if name in _NUMERIC_AXES:
+    if axis_type is float:
         return partial(_numeric_axis, mark), "object"
-    if _AXES.get(name) is bool:
+    if axis_type is bool:
         return lambda cell: _TRUTHS.get(cell.lower(), cell), "object"
     identity: dict[str, Callable[[str], object]] = {
         "schema": _schema,
@@ -96,9 +108,9 @@ def _reader(name: str, mark: str) -> tuple[Callable[[str], object], str]:
     return identity.get(name, str), "object"
 
 
-def _column(cells: "pd.Series[Any]", mark: str) -> "pd.Series[Any]":
+def _column(cells: "pd.Series[Any]", mark: str, axis_type: object = None) -> "pd.Series[Any]":
     """Reads each distinct cell once."""
-    read, dtype = _reader(str(cells.name), mark)
+    read, dtype = _reader(str(cells.name), mark, axis_type)
     if cells.dtype == "float64":
         return cells
     texts = cells.tolist()
@@ -121,10 +133,15 @@ def _column(cells: "pd.Series[Any]", mark: str) -> "pd.Series[Any]":
 
 
 def _read(cells: pd.DataFrame, name: str, mark: str) -> "pd.Series[Any]":
-    """A user's op may give an axis a built-in one's name and another type, so its cells stay as they are."""
-    if name not in _AXES or (built_in := cells["op"].str.strip().isin(built_in_ops())).all():
+    """Ops may give axes of one name different types. The cells of a user's op stay as they are."""
+    if name not in _AXES:
         return _column(cells[name], mark)
-    return pd.concat([_column(cells[name][built_in], mark), cells[name][~built_in].str.strip().map(_text)]).sort_index()
+    ops, parts = cells["op"].str.strip(), []
+    for kind, names in _AXES[name].items():
+        if (own := ops.isin(names)).all():
+            return _column(cells[name], mark, kind)
+        parts.append(_column(cells[name][own], mark, kind))
+    return pd.concat([*parts, cells[name][~ops.isin(built_in_ops())].str.strip().map(_text)]).sort_index()
 
 
 def _mark(cells: pd.DataFrame, delimiter: str) -> str:
@@ -171,9 +188,9 @@ class Results:
         """To show, so a column with a bad cell stays as it is written."""
         cells = self._sheet.cells(["op", *names], (), lines)
         columns = dict(cells.items())
-        for name, column in cells.items():
+        for name in cells.columns:
             with suppress(UsageError):
-                columns[name] = _column(column, self._mark)
+                columns[name] = _read(cells, name, self._mark)
         return pd.DataFrame(columns, copy=False)
 
 
