@@ -21,11 +21,12 @@ OTHER_MEANINGS = {
     "core/axes": {"shape"},  # a random stream
     "core/call": {"position"},  # a fault's
     "core/facts": {"layout", "values"},  # aspects of any tensor
-    "core/formats": {"scale"},  # a stored part
+    "core/formats": {"scale", "group"},  # a stored part, and a rule for scales
     "core/likeness": {"dtype"},
     "core/model_config": {"head_dim"},  # Hugging Face's key
-    "core/mutants": {"strides", "padding", "sizes", "values", "quant"},  # kinds of fault
+    "core/mutants": {"strides", "padding", "sizes", "values", "quant", "empty"},  # kinds of fault
     "core/op_rules": {"shape"},
+    "core/quant": {"group"},
     "replay/saving": {"dtype", "shape", "strides"},
     "report/": {"method"},  # a timer with its cache state
     "report/causes": {"far", "layout"},  # words for a kind of hazard, sought in any op's axes and values

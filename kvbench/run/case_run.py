@@ -25,6 +25,7 @@ from kvbench.sweep.cases import Case
 
 # Past this, the reference runs on the GPU. It is integer and IEEE float64 arithmetic, so its verdict is the same.
 _MOST_BYTES_ON_CPU = 8 << 20
+_MOST_FLOPS_ON_CPU = 1e8
 # Two rounds, a snapshot, the arena, and the reference's rows and temporaries.
 _COPIES_AT_PEAK = 8
 _MEASURES = ("max_error", "snr_db", "bound_pct", "bytes_per_token")
@@ -83,7 +84,11 @@ class CaseRun:
         laid_out = lay_out(case)
         self.arguments, self.layout, self.cost = laid_out.arguments, laid_out.layout, laid_out.cost
         checked_bytes = self.layout.watched_bytes * max((self.axes.replays + self.axes.repeats) // 4, 1)
-        heavy = self.op.definition.ceiling == "matmul" or checked_bytes > _MOST_BYTES_ON_CPU
+        heavy = (
+            self.op.definition.ceiling == "matmul"
+            or self.cost.flops > _MOST_FLOPS_ON_CPU
+            or checked_bytes > _MOST_BYTES_ON_CPU
+        )
         self._reference_device = device if heavy else CPU
         self._inputs: dict[tuple[int, frozenset[str]], Inputs] = {}
         self.peak_bytes = laid_out.peak_bytes(on_gpu=device.type == "cuda")

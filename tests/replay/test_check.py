@@ -3,7 +3,7 @@
 import pytest
 import torch
 from conftest import DEVICE
-from helpers import OPS, arguments_of
+from helpers import OPS, arguments_of, mutant
 from own_calls import (
     Scale,
     clears_a_middle_block,
@@ -34,6 +34,9 @@ CALLS = [
     ("moe_route", {"packed": True}),
     ("tree_mask", {"tile_q": 8}),
     ("encoder_attention", {"rel_bias": True, "strides": "fused", "spare_rows": 5}),
+    ("paged_attention", {"quant": "uint8_token", "q_len": 4, "tree": "star", "window": 9, "lse": True, "dead": "wild"}),
+    ("paged_attention", {"heads": 1, "k_only": True, "v_head_dim": 32, "sinks": True, "lengths": "holes", "seqs": 7}),
+    ("merge_attention", {"strides": "transposed", "empty": "both", "lse": True}),
 ]
 CALLS += [(op, {}) for op in OPS if op not in {*dict(CALLS), "encoder"}]  # the encoder's model is no tensor
 
@@ -48,7 +51,8 @@ def test_a_right_kernel_passes_and_an_idle_one_fails_though_the_outputs_hold_the
 
 
 @pytest.mark.parametrize(
-    ("op", "axes"), [call for call in CALLS if call[0].startswith("kv_") and "contiguous" not in call[1].values()]
+    ("op", "axes"),
+    [call for call in CALLS if call[0].startswith(("kv_", "paged_")) and "contiguous" not in call[1].values()],
 )
 def test_a_pool_that_the_device_cannot_hold_is_renumbered_and_that_is_said(op, axes, monkeypatch):
     arguments, _ = arguments_of(op, **axes)
@@ -56,6 +60,13 @@ def test_a_pool_that_the_device_cannot_hold_is_renumbered_and_that_is_said(op, a
     monkeypatch.setattr(given_run, "_fits", lambda *_: next(fits, True))
     with pytest.warns(UserWarning, match="moved into smaller pools"):
         kvbench.check(op, kvbench.baseline(op), **arguments)
+
+
+def test_a_merge_into_its_own_input_is_judged_on_what_that_held():
+    arguments, _ = arguments_of("merge_attention", in_place=True)
+    kvbench.check("merge_attention", kvbench.baseline("merge_attention"), **arguments)
+    with pytest.raises(AssertionError, match="wanted"):
+        kvbench.check("merge_attention", mutant("merge_attention", "clears_its_output_first"), **arguments)
 
 
 def test_the_kernel_gets_copies_with_the_same_strides_offsets_and_aliasing():

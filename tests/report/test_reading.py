@@ -124,3 +124,11 @@ def test_changed_axes_are_not_taken_for_the_case(tmp_path):
     rows = read_results(save(tmp_path / "a.csv", [ROWS[0] | {"heads": "3"}]), pytest.fail)
     with pytest.raises(UsageError, match="another case"):
         case_of(rows.iloc[0], OPS[rows.iloc[0]["op"]])
+
+
+def test_an_axis_has_the_type_that_its_rows_op_gives_it(tmp_path):
+    cases = make_case("kv_fill", {"window": 8, "sinks": 1}), make_case("paged_attention", {"sinks": True})
+    with closing(ResultsFile(tmp_path / "r.csv", False)) as file:
+        file.begin([case.op for case in cases], [Row(case, "torch", "pass", "", {}) for case in cases])
+    (tmp_path / "r.csv").write_text((tmp_path / "r.csv").read_text().replace("true", "WAHR"))
+    assert read_results(tmp_path / "r.csv", print)["sinks"].tolist() == ["1", "true"]

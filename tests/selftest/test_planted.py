@@ -78,6 +78,9 @@ MESSAGES = {
     "out[sequence": "sequences_end_on_a_tile bias_by_query_minus_key scale_from_the_head_size q_strides_for_v "
     "undeclared_tf32 weighs_dead_rows_by_zero encoder_attention__softmax_without_a_peak",
     "out[request 0": "requests_of_equal_length",
+    "as if key 77777 of 100003 were left out": "loses_key_77777",
+    "as if key 65536 of 100003 were counted twice": "splits_share_key_65536",
+    "as if key 100003 of 100003 were visible": "long_requests_have_a_key_too_many",
 }
 WORDS = {name: words for words, names in MESSAGES.items() for name in names.split()}
 KILLS_ITS_PROCESS = "triton_follows_unused_entries"  # so test_selftest.py runs it, in a worker

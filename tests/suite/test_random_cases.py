@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from config_strategies import axis_models, small_cases
-from helpers import OPS, run, run_case
+from helpers import OPS, WITH_KERNELS, run, run_case
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -25,7 +25,7 @@ ABSURD = 2_000_000_000
 @given(data=st.data())
 def test_a_random_small_case_passes(op, data):
     case = data.draw(small_cases(op))
-    outcome = run_case(case, "triton")
+    outcome = run_case(case, "triton" if op in WITH_KERNELS else "torch")
     assert (outcome.status, outcome.reason) == ("pass", "")
 
 
@@ -63,7 +63,8 @@ def fate(op, **axes):
 def test_no_absurd_size_is_allocated(small_machine, op):
     sizes = [name for name, model in axis_models(op).items() if "'integer'" in str(model)]
     drawn = {name for name in sizes if fate(op, **{name: ABSURD}) == "drawn"}
-    assert drawn <= {"replays", "repeats", "src_layer", "dst_layer"}  # by themselves, they size nothing
+    size_nothing = {"kv_convert": {"src_layer", "dst_layer"}, "paged_attention": {"window", "q_len", "spare_q"}}
+    assert drawn <= {"replays", "repeats", *size_nothing.get(op, ())}  # by themselves
 
 
 @pytest.mark.parametrize(

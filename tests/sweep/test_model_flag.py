@@ -149,3 +149,17 @@ def test_a_model_that_does_not_fit_is_refused(plan, config, ops, flags, message)
 def test_a_missing_model_is_refused(flags, message):
     with pytest.raises(UsageError, match=message):
         make_plan([bundled("quick")], **flags)
+
+
+@pytest.mark.parametrize(
+    ("config", "tp", "attention", "merge"),
+    [(LLAMA, 2, (4, 8, 128, None, False), (32, 128)), (DEEPSEEK, 8, (1, 16, 576, 512, True), (16, 128))],
+)
+def test_attention_takes_a_ranks_query_heads(plan, config, tp, attention, merge):
+    names = "heads", "group", "head_dim", "v_head_dim", "k_only"
+    assert axes(plan(config, "paged_attention", tp=tp), *names) == {attention}
+    assert axes(plan(config, "merge_attention", tp=tp), "heads", "head_dim") == {merge}
+
+
+def test_a_models_window_is_pointed_out(plan):
+    assert "--set window=128" in plan("GptOssConfig", "paged_attention").notes[0]
