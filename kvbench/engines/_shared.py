@@ -4,6 +4,7 @@ An adapter declines only what its entry point documents as out of bounds, or has
 else is passed on as it is: the engine's own checks become refusals, and what it does not check is judged.
 """
 
+import importlib
 import re
 from collections.abc import Callable
 from functools import partial, wraps
@@ -13,10 +14,12 @@ import torch
 from torch import Tensor
 
 from kvbench.core.declare import Unsupported
+from kvbench.core.errors import Skipped
 
-# These mark an error that came after the engine had accepted its arguments.
+# These mark an error that is no refusal of the arguments.
 _LATE_ERRORS = (
     "cuda error",
+    "not compiled with cuda",  # on a CPU, which is then tried with a fake GPU
     "[cuda]",
     "illegal",
     "misaligned address",
@@ -54,6 +57,14 @@ def with_refusals(entry_point: Callable[..., Any]) -> Callable[..., Any]:
 
 def refusing(entry_point: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
     return partial(with_refusals(entry_point), *args, **kwargs)
+
+
+def imported(module: str, name: str) -> Any:
+    """For an entry point that brings in more of its engine than the others: they must not fail for want of it."""
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise Skipped(f"{name} cannot be imported: {error}") from error
 
 
 def has_dense_rows(tensor: Tensor) -> bool:

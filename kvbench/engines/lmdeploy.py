@@ -10,7 +10,7 @@ from lmdeploy.pytorch.kernels.cuda import fill_kv_cache, flatten_kv_cache
 from torch import Tensor
 
 from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._shared import decline_unless
+from kvbench.engines._shared import decline_unless, imported, refusing
 
 _POLICIES = {
     "none": QuantPolicy.NONE,
@@ -153,3 +153,40 @@ def kv_gather(
                 target[:total] = result[:total]
 
     return Staged(run, translate, deliver)
+
+
+@staged
+@_own_terms
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    kv_lens: Tensor,
+    out: Tensor,
+    scale: float,
+    **features: Any,
+) -> Staged:
+    """LMDeploy allocates its own output, which is copied into ours, untimed."""
+    window, rows = features["window"], len(kv_lens)
+    # flash_attn_with_kvcache: it has no LSE, and says that it only decodes, and uses neither cu_seqlens_q nor causal.
+    decline_unless(features["lse"] is None, "has no LSE")
+    decline_unless(features["cu_q_lens"] is None, "has no causal mask among a request's queries")
+    decline_unless(window != 1, "counts a window without the query's own key, and takes 0 for none")
+    form, per_byte = _Format(k_cache, features), q.shape[2] // k_cache.shape[3]
+    latest: dict[str, Tensor] = {}
+    attend = refusing(
+        imported("lmdeploy.pytorch.kernels.cuda", "flash_attn_with_kvcache"),
+        q[:rows],
+        k_cache,
+        k_cache[..., : out.shape[2] // per_byte] if features["k_only"] else v_cache,
+        kv_lens,
+        block_table,
+        softmax_scale=scale,
+        window_size=window and window - 1,
+        softcap=features["softcap"],
+        alibi_slopes=features["alibi"],
+        sinks=features["sinks"],
+        **form.arguments,
+    )
+    return Staged(lambda: latest.update(out=attend()), form.join, lambda: out[:rows].copy_(latest["out"]))

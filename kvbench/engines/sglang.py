@@ -1,8 +1,6 @@
 """SGLang's kernels. Paths in the comments are under sglang/kernels/ops."""
 
-import importlib
 from collections.abc import Callable
-from types import ModuleType
 
 import torch
 from sglang.kernels.jit.utils import is_arch_support_pdl
@@ -14,18 +12,11 @@ from sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size import m
 from torch import Tensor
 
 from kvbench.core.declare import Staged, departs, staged
-from kvbench.core.errors import Skipped
 from kvbench.engines._routing import Arguments, Topk, renormalizes, routing_op
-from kvbench.engines._shared import decline_unless, has_dense_rows, latent_and_rope, refusing, with_refusals
+from kvbench.engines._shared import decline_unless, has_dense_rows, imported, latent_and_rope, refusing, with_refusals
 from kvbench.engines._wrappers import sort_stage
 
-
-def _mla_buffer() -> ModuleType:
-    """It imports SGLang's runtime, which the other kernels do without."""
-    try:
-        return importlib.import_module("sglang.kernels.ops.kvcache.mla_buffer")
-    except ImportError as error:
-        raise Skipped(f"SGLang's mla_buffer cannot be imported: {error}") from error
+_MLA_BUFFER = "sglang.kernels.ops.kvcache.mla_buffer"  # it imports SGLang's runtime
 
 
 def _is_flat(cache: Tensor) -> bool:
@@ -52,7 +43,7 @@ def _write_mla(key: Tensor, cache: Tensor, slots: Tensor) -> Callable[[], object
     buffer = _by_slot(cache) if _is_flat(cache) else cache
     sizes = [part.shape[1] * part.element_size() for part in (latent, rope)]
     in_bulk = rope.shape[1] and is_arch_support_pdl() and can_use_set_mla_kv_buffer(*sizes)
-    write = set_mla_kv_buffer if in_bulk else _mla_buffer().set_mla_kv_buffer_triton
+    write = set_mla_kv_buffer if in_bulk else imported(_MLA_BUFFER, "set_mla_kv_buffer_triton")
     return refusing(write, buffer, slots, latent, rope)
 
 
@@ -106,7 +97,7 @@ def kv_gather(
         slots.copy_(block_table[sequence, position // page].long() * page + position % page)
 
     parts = key[:total, :, :latent], key[:total, :, latent:]
-    return Staged(refusing(_mla_buffer().get_mla_kv_buffer_triton, buffer, slots, *parts), find_slots)
+    return Staged(refusing(imported(_MLA_BUFFER, "get_mla_kv_buffer_triton"), buffer, slots, *parts), find_slots)
 
 
 def topk(a: Arguments) -> Topk:

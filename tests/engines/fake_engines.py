@@ -3,10 +3,11 @@
 import importlib
 import sys
 from contextlib import contextmanager
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
 
+import fake_attention as attention
 import fake_caches as caches
 import fake_routing as routing
 
@@ -17,6 +18,7 @@ def _named(source, *names):
 
 _SGLANG = "sglang.kernels.ops"
 _METHODS = {"Default": 0, "Renormalize": 1, "DeepSeekV3": 2, "Llama4": 3, "SigmoidRenorm": 6, "Sigmoid": 8}
+_QUANT_MODES = {"NONE": "", "FP8_PER_TENSOR": "static", "INT8_PER_TOKEN_HEAD": "int8", "FP8_PER_TOKEN_HEAD": "fp8"}
 MODULES = {
     "vllm._custom_ops": _named(routing, "topk_softmax", "topk_sigmoid", "grouped_topk")
     | _named(caches, "reshape_and_cache", "reshape_and_cache_flash", "concat_and_cache_mla")
@@ -26,9 +28,9 @@ MODULES = {
         "triton_reshape_and_cache_flash": caches.triton_reshape_and_cache_flash,
         "triton_reshape_and_cache_flash_per_token_head_quant": caches.per_token_head_quant,
     },
-    "vllm.v1.kv_cache_interface": {
-        "KVQuantMode": SimpleNamespace(INT8_PER_TOKEN_HEAD="int8", FP8_PER_TOKEN_HEAD="fp8")
-    },
+    "vllm.v1.attention.ops.triton_unified_attention": _named(attention, "unified_attention"),
+    "vllm.v1.attention.ops.triton_merge_attn_states": _named(attention, "merge_attn_states"),
+    "vllm.v1.kv_cache_interface": {"KVQuantMode": StrEnum("Mode", _QUANT_MODES)},
     "vllm.vllm_flash_attn": _named(caches, "flash_attn_varlen_func", "get_scheduler_metadata")
     | {"is_fa_version_supported": lambda version: version == 3, "fa_version_unsupported_reason": str},
     "sglang.kernels.jit.utils": {"is_arch_support_pdl": lambda: True},
@@ -56,7 +58,8 @@ MODULES = {
     "flashinfer.jit": {"gen_moe_utils_module": lambda: SimpleNamespace(build_and_load=lambda: routing)},
     "flashinfer.tllm_enums": {"RoutingMethodType": IntEnum("Method", _METHODS | {"TopKSigmoid": 9})},
     "lmdeploy.messages": {"QuantPolicy": SimpleNamespace(NONE="auto", FP8="fp8", FP8_E5M2="fp8_e5m2", INT8=8, INT4=4)},
-    "lmdeploy.pytorch.kernels.cuda": _named(caches, "fill_kv_cache", "flatten_kv_cache"),
+    "lmdeploy.pytorch.kernels.cuda": _named(caches, "fill_kv_cache", "flatten_kv_cache")
+    | _named(attention, "flash_attn_with_kvcache"),
     "conch.ops.vllm.reshape_and_cache": {"reshape_and_cache": caches.reshape_and_cache_flash},
 }
 

@@ -18,7 +18,10 @@ SMALL = {
     "moe_permute": {"experts": 16, "top_k": 3, "tile": 4},
     "moe_route": {"experts": 16, "top_k": 3, "tile": 4},
     "encoder_attention": {"spare_rows": 2, "scale": 1.0},
+    "paged_attention": {"head_dim": 16, "seq_len": 20, "spare_rows": 2},
+    "merge_attention": {},
 }
+SCORING = {"window": 5, "softcap": 2.0, "sinks": True, "alibi": True}
 MLA = {"heads": 1, "head_dim": 576, "k_only": True}
 FP8 = {"quant": "fp8_e4m3"}
 SIGMOID = {"method": "sigmoid_topk", "bias": "small"}
@@ -80,6 +83,11 @@ def outcome_of(monkeypatch):
         ("lmdeploy", "kv_fill", {"same_blocks": True, "strides": "transposed"}),
         ("lmdeploy", "kv_gather", {"lengths": "holes", "seqs": 7}),
         ("conch", "kv_write", FP8),
+        ("vllm_triton", "paged_attention", FP8),
+        ("vllm_triton", "paged_attention", SCORING | {"quant": "int8_token", "q_len": 3, "mixed": True}),
+        ("vllm_triton", "merge_attention", {"lse": True}),
+        ("lmdeploy", "paged_attention", SCORING | FP8),
+        ("lmdeploy", "paged_attention", {"heads": 1, "k_only": True, "v_head_dim": 8}),
     ],
     ids=str,
 )
@@ -122,6 +130,8 @@ def test_what_an_engine_assumes_without_a_check_is_judged(outcome_of, engine, op
         ("flashinfer", "kv_write", {"padding": "tail"}, "no padding slot"),
         ("flashinfer", "moe_topk", DEEPSEEK | {"strided_tensor": "weights"}, "the engine refuses"),
         ("trtllm", "moe_route", {"strides": "padded"}, "the engine refuses"),
+        ("lmdeploy", "paged_attention", {"window": 1}, "takes 0 for none"),
+        ("lmdeploy", "paged_attention", {"q_len": 3}, "no causal mask"),
         ("trtllm", "moe_route", {"scale": 2.5}, "only with a bias"),
     ],
     ids=str,
