@@ -22,7 +22,9 @@ from kvbench.ops.encoder.golden import FILES
 from kvbench.ops.encoder.model import open_model
 from kvbench.ops.encoder.reference import bucket_of
 from kvbench.ops.encoder.shape import SEEDED
-from kvbench.sweep.cases import make_case
+from kvbench.run.messages import Task
+from kvbench.run.tasks import TaskRunner
+from kvbench.sweep.cases import Job, make_case
 
 REAL_T5 = {"model": "google-t5/t5-small", "sentences": True, "seqs": 2}
 
@@ -166,6 +168,16 @@ def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_no_process(sent, wor
     monkeypatch.setattr(ranks, "PATIENCE_SECONDS", 1.0)
     assert words in run("encoder", "torch", tp=2).reason
     assert [process.poll() is None for process in started] == [False, False]
+
+
+def test_a_rank_that_finds_no_memory_is_tried_again_with_the_device_to_itself(tmp_path, monkeypatch):
+    (tmp_path / "full.py").write_text("raise RuntimeError('CUDA error: CUBLAS_STATUS_ALLOC_FAILED')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    start = ranks.Ranks
+    monkeypatch.setattr(ranks, "Ranks", lambda model, _, *rest: start(model, "full", *rest))
+    said = []
+    TaskRunner(Task(Job(make_case("encoder", {"tp": 2}), ("torch",)), alone=False), DEVICE, said.append).run()
+    assert said[-1].status == "crowded"
 
 
 @pytest.mark.skipif(DEVICE.type == "cuda", reason="a GPU runs it")

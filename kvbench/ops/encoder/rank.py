@@ -7,7 +7,7 @@ from multiprocessing.connection import Connection
 import torch
 import torch.distributed as dist
 
-from kvbench.core.errors import Skipped
+from kvbench.core.errors import Skipped, out_of_memory
 from kvbench.core.process import parent_connection
 from kvbench.ops.encoder.ranks import Orders
 from kvbench.ops.encoder.share import Share
@@ -46,10 +46,17 @@ def _serve(parent: Connection, orders: Orders) -> None:
         parent.send(stream.float().cpu().numpy() if place.stage == place.pp - 1 else None)
 
 
+def _report_of(error: Exception) -> Exception | str:
+    """A full device may be the doing of other workers, so the parent must be able to tell that from a fault."""
+    if out_of_memory(error):
+        return MemoryError(str(error))
+    return error if isinstance(error, Skipped) else f"{type(error).__name__}: {error}"
+
+
 if __name__ == "__main__":
     connection = parent_connection()
     try:
         _serve(connection, connection.recv())
     except Exception as error:
-        connection.send(error if isinstance(error, Skipped) else f"{type(error).__name__}: {error}")
+        connection.send(_report_of(error))
         connection.poll(None)  # leaving now would make the other ranks fail too, and hide the cause

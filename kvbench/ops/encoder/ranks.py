@@ -55,7 +55,7 @@ class Ranks:
                     answers[rank] = self.children[rank].connection.recv()
                 except (EOFError, OSError):
                     raise Misbehaved(f"rank {rank} {self.children[rank].ending()}") from None
-                if isinstance(answers[rank], Skipped):
+                if isinstance(answers[rank], Skipped | MemoryError):
                     raise answers[rank]
                 if isinstance(answers[rank], str):
                     raise Misbehaved(f"rank {rank}: {answers[rank]}")
