@@ -76,7 +76,7 @@ def hold_to_contract(given: Given) -> None:
     requests = _hold_lengths(given, page)
     given.real("scale")
     demand(given["softcap"] is None or given.real("softcap") > 0, "softcap must be above 0; None turns it off")
-    padding = (requests.keys == 0).repeat_interleave(requests.queries)
+    padding = (requests.keys == 0).repeat_interleave(requests.queries).to(given["q"].device)
     given.require("q", given["q"][: len(padding)].isfinite() | padding[:, None, None], _NO_ANSWER)
     request, step = tokens_of((requests.keys - requests.first_seen).where(requests.queries > 0, 0))
     key = requests.first_seen[request] + step
