@@ -36,6 +36,8 @@ CALLS = [
     ("encoder_attention", {"rel_bias": True, "strides": "fused", "spare_rows": 5}),
     ("paged_attention", {"quant": "uint8_token", "q_len": 4, "tree": "star", "window": 9, "lse": True, "dead": "wild"}),
     ("paged_attention", {"heads": 1, "k_only": True, "v_head_dim": 32, "sinks": True, "lengths": "holes", "seqs": 7}),
+    ("rope_write", SMALL | {"quant": "int8_token", "strides": "fused", "padding": "mixed", "norm": "both"}),
+    ("moe_dispatch", {"quant": "fp8_group", "scales_by_column": True, "remote": "some"}),
     ("merge_attention", {"strides": "transposed", "empty": "both", "lse": True}),
 ]
 CALLS += [(op, {}) for op in OPS if op not in {*dict(CALLS), "encoder"}]  # the encoder's model is no tensor
@@ -52,7 +54,7 @@ def test_a_right_kernel_passes_and_an_idle_one_fails_though_the_outputs_hold_the
 
 @pytest.mark.parametrize(
     ("op", "axes"),
-    [call for call in CALLS if call[0].startswith(("kv_", "paged_")) and "contiguous" not in call[1].values()],
+    [call for call in CALLS if call[0].startswith(("kv_", "paged_", "rope_")) and "contiguous" not in call[1].values()],
 )
 def test_a_pool_that_the_device_cannot_hold_is_renumbered_and_that_is_said(op, axes, monkeypatch):
     arguments, _ = arguments_of(op, **axes)

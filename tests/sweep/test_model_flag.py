@@ -116,7 +116,8 @@ def test_ops_that_the_model_lacks_are_left_out_aloud(plan):
     made = plan(LLAMA, suite="quick")
     kept = {job.case.op.name for job in made.jobs}
     assert kept >= {"kv_write", "tree_mask"} and not kept & {"moe_topk", "moe_permute", "moe_route", "encoder"}
-    assert "--model, for moe_topk, moe_permute, moe_route: left out, as it has no experts" in made.notes
+    routing = "moe_topk, moe_permute, moe_route, moe_dispatch, moe_combine"
+    assert f"--model, for {routing}: left out, as it has no experts" in made.notes
 
 
 @pytest.mark.parametrize(
@@ -163,3 +164,20 @@ def test_attention_takes_a_ranks_query_heads(plan, config, tp, attention, merge)
 
 def test_a_models_window_is_pointed_out(plan):
     assert "--set window=128" in plan("GptOssConfig", "paged_attention").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("config", "tp", "expected"),
+    [
+        ("Qwen3Config", 2, (16, 1, None, 0, "both", False)),
+        ("GPTNeoXConfig", 1, (64, 1, 24, 0, "none", False)),
+        (DEEPSEEK, 8, (1, 16, None, 512, "none", True)),
+    ],
+)
+def test_rope_write_takes_the_rotated_part_and_the_norms(plan, config, tp, expected):
+    names = "heads", "group", "rotary", "rope_start", "norm", "interleaved"
+    assert axes(plan(config, "rope_write", tp=tp), *names) == {expected}
+
+
+def test_dispatch_and_combine_take_the_picks_and_the_hidden_size(plan):
+    assert axes(plan(DEEPSEEK, "moe_dispatch", "moe_combine"), "top_k", "hidden") == {(8, 7168)}

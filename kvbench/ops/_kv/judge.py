@@ -34,7 +34,7 @@ def _position(call: Call, side: Side, name: str, at: tuple[int, ...]) -> dict[st
     return {axis: position[axis] for axis in axes}
 
 
-def _fault(
+def fault_in_rows(
     call: Call, side: Side, name: str, wrong: Tensor, values: tuple[object, object], about: str, patterns: Iterable[str]
 ) -> Fault:
     """`values` are what the first wrong element is and should be."""
@@ -58,7 +58,7 @@ def _judge_copy(call: Call, side: Side, other: Side | None) -> Fault | None:
         patterns.append("holds the other of K and V")
     elif ((got == rows) | (got.isnan() & rows.isnan())).all():
         patterns.append("only the sign of a zero or the bits of a NaN differ")
-    return _fault(call, side, side.move.target, wrong, (got[at].item(), rows[at].item()), "", patterns)
+    return fault_in_rows(call, side, side.move.target, wrong, (got[at].item(), rows[at].item()), "", patterns)
 
 
 def _judge_parameter(
@@ -71,7 +71,9 @@ def _judge_parameter(
     at = first_true(wrong)
     row = slice(at[0], at[0] + 1)
     wanted = getattr(quantizer.scaling_for(x[row].double(), side.given.rows(row)), kind)[0][at[1:]]
-    return _fault(call, side, f"{side.name}_{kind}", wrong, (float(getattr(stored, kind)[at]), float(wanted)), "", ())
+    return fault_in_rows(
+        call, side, f"{side.name}_{kind}", wrong, (float(getattr(stored, kind)[at]), float(wanted)), "", ()
+    )
 
 
 def _judge_store(call: Call, side: Side, quantizer: Quantizer) -> Fault | None:
@@ -87,7 +89,7 @@ def _judge_store(call: Call, side: Side, quantizer: Quantizer) -> Fault | None:
     got, wanted = (f"{book.decode(code):g} (0x{int(code):02x})" for code in (codes[at], book.encode(reals[at])))
     about = f"for {x[at]:.9g}, which scales to {reals[at]:.9g},"
     patterns = _code_patterns(quantizer, codes[wrong], reals[wrong])
-    return _fault(call, side, side.move.target, wrong, (f"code {got}", wanted), about, patterns)
+    return fault_in_rows(call, side, side.move.target, wrong, (f"code {got}", wanted), about, patterns)
 
 
 def _judge_load(call: Call, side: Side, quantizer: Quantizer) -> Fault | None:
@@ -102,7 +104,7 @@ def _judge_load(call: Call, side: Side, quantizer: Quantizer) -> Fault | None:
     if len(few) <= 4 <= int(wrong.sum()):
         patterns.append(f"only codes {', '.join(f'0x{int(code):02x}' for code in few)}")
     about = f"for code 0x{int(codes[at]):02x}"
-    return _fault(call, side, side.move.target, wrong, (float(got[at]), float(wanted)), about, patterns)
+    return fault_in_rows(call, side, side.move.target, wrong, (float(got[at]), float(wanted)), about, patterns)
 
 
 def judge_side(call: Call, side: Side, other: Side | None) -> Fault | None:

@@ -30,7 +30,11 @@ def hold_to_contract(given: Given) -> None:
         blocks, size = _hold_packed_caches(given, rows)
     else:
         blocks, size = hold_caches(given, ("k_cache", "v_cache"), "output", rows)
+    hold_slots(given, Write, blocks, size)
+
+
+def hold_slots(given: Given, transfer: type[Write], blocks: int, size: int) -> None:
     slots, count = given.tensor("slots", ("int64", "int32"), token=None).long(), len(given["key"])
     demand(len(slots) <= count, f"slots has {len(slots)} entries, but key has only {count} rows")
     given.require("slots", slots < blocks * size, f"that is out of range: the cache has {blocks * size} slots")
-    hold_cells(given, Write.route(given.values, given.departures), "slots", written=True, unit=size)
+    hold_cells(given, transfer.route(given.values, given.departures), "slots", written=True, unit=size)
