@@ -171,13 +171,13 @@ def test_a_rank_that_dies_or_hangs_ends_the_case_and_leaves_no_process(sent, wor
 
 
 def test_a_rank_that_finds_no_memory_is_tried_again_with_the_device_to_itself(tmp_path, monkeypatch):
-    (tmp_path / "full.py").write_text("raise RuntimeError('CUDA error: CUBLAS_STATUS_ALLOC_FAILED')")
+    (tmp_path / "full.py").write_text("raise RuntimeError('DefaultCPUAllocator: not enough memory')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     start = ranks.Ranks
     monkeypatch.setattr(ranks, "Ranks", lambda model, _, *rest: start(model, "full", *rest))
     said = []
     TaskRunner(Task(Job(make_case("encoder", {"tp": 2}), ("torch",)), alone=False), DEVICE, said.append).run()
-    assert said[-1].status == "crowded"
+    assert said[-1].status == "crowded", said[-1].reason
 
 
 @pytest.mark.skipif(DEVICE.type == "cuda", reason="a GPU runs it")
