@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from kvbench.core.axes import Axes, Float, axis
+from kvbench.core.declare import Unsupported
 from kvbench.core.model_config import HIDDEN, ModelConfig
 from kvbench.core.tensors import Operand, tensor
 from kvbench.ops._moe import gates
@@ -41,5 +42,7 @@ class RowAxes(Axes):
 
 
 def rows_of_model(model: ModelConfig) -> dict[str, Any]:
-    top_k = gates.experts_of(model)["top_k"]
-    return {"top_k": top_k, "hidden": model.size("moe_latent_size", *HIDDEN) or model["hidden_size"]}
+    picks = {name: size for name, size in gates.experts_of(model).items() if name == "top_k"}
+    if not (hidden := model.size("moe_latent_size", *HIDDEN)):
+        raise Unsupported("it does not state its hidden size")
+    return picks | {"hidden": hidden}

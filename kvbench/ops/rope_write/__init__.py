@@ -55,6 +55,15 @@ class RopeAxes(WriteAxes):
             yield "interleaved"
 
 
+def _rotated_share(model: ModelConfig) -> float:
+    nested = model.get("rope_parameters")
+    fields = {**model, **nested} if isinstance(nested, dict) else model
+    share = fields.get("partial_rotary_factor") or fields.get("rotary_pct") or 1
+    if type(share) not in (int, float) or not 0 < share <= 1:
+        raise Unsupported("the share of a head that it rotates is no number from 0 to 1")
+    return share
+
+
 class RopeWrite(KVOp):
     """norm and rotate Q and K, and write K and V to a paged cache"""
 
@@ -107,10 +116,9 @@ class RopeWrite(KVOp):
     def from_model(self, model: ModelConfig) -> ModelAxes:
         if not any(map(model.get, ("rope_theta", "rope_parameters", "rotary_emb_base", "rotary_dim"))):
             raise Unsupported("it states no rotary embedding")
-        cache, parameters = cache_shape_of(model), model.get("rope_parameters") or {}
+        cache = cache_shape_of(model)
         latent, head_dim = model.size("kv_lora_rank"), cache.axes["head_dim"]
-        share = parameters.get("partial_rotary_factor") or model.get("partial_rotary_factor") or model.get("rotary_pct")
-        rotary = model.size("rotary_dim") or int(head_dim * (share or 1))
+        rotary = model.size("rotary_dim") or int(head_dim * _rotated_share(model))
         axes = {
             "group": model.share(model.attention_heads()) // cache.axes["heads"],
             "rope_start": latent,
