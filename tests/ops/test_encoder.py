@@ -283,3 +283,11 @@ def test_these_mistakes_stop_the_run_before_it_starts(tmp_path, monkeypatch, set
     monkeypatch.chdir(tmp_path)
     result = invoke("verify", "--op", "encoder", "--set", setting)
     assert result.exit_code == 2 and cause in result.stderr
+
+
+def test_a_plain_fp32_sum_of_equal_values_passes_though_its_roundings_do_not_cancel():
+    def one_key_at_a_time(v, out, **_):
+        out.copy_(sum(v[:1] for _ in v) / len(v))
+
+    outcome = run("encoder_attention", one_key_at_a_time, values="sunken", dtype="fp32", seqs=1, seq_len=300)
+    assert outcome.status == "pass", outcome.reason

@@ -37,8 +37,10 @@ def _of_one_length(call: Call, rows: Tensor) -> tuple[Tensor, Tensor]:
         bound = (rounding + drift.sum(3, keepdim=True)) * mixed_sizes + drift @ v.abs()
         # However far the scores drift, the result is some mean of the values.
         reach = torch.maximum(v.amax(2, keepdim=True) - mixed, mixed - v.amin(2, keepdim=True))
+        # Where those are alike, so are the roundings in their sum, which then add up and do not cancel.
+        reach += (rounding + _FP32_EPS * length) * v.abs().amax(2, keepdim=True)
         outputs.append(mixed)
-        bounds.append(bound.minimum(reach + rounding * v.abs().amax(2, keepdim=True)) + underflow)
+        bounds.append(bound.minimum(reach) + underflow)
     return torch.cat(outputs, 2).transpose(1, 2), torch.cat(bounds, 2).transpose(1, 2)
 
 
