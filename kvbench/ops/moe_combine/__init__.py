@@ -43,7 +43,9 @@ class MoECombine(Op):
     Case = CombineAxes
     parameters = ("rows", "pick_to_row", "weights", "out")
     features: ClassVar = {"shared": None, "scale": 1.0}
-    models = row_axes.MODELS
+    models: ClassVar = row_axes.MODELS | {
+        "DeepSeek-V3": {**row_axes.MODELS["DeepSeek-V3"], "shared": True, "scale": 2.5}
+    }
     batches = row_axes.BATCHES
     most_effort = 1 << 28
     ordinary = ({"tokens": 16, "top_k": 2},)

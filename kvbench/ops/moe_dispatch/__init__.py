@@ -19,7 +19,7 @@ _Values = Literal["normal", "negative", "constant", "wide", "nonfinite", "edges"
 
 class DispatchAxes(row_axes.RowAxes):
     quant: Literal["none", "fp8_group"] = axis("none", "the format of the rows", kind="format")
-    group: int = axis(128, "values that share a scale", probes=[32, 48], least=1, most=4096)
+    group: int = axis(128, "values that share a scale", probes=[1, 7, 32, 48, 1025, 2048], least=1, most=4096)
     scales_by_column: bool = axis(False, "a group's scales of all rows lie together", kind="hazard")
     values: _Values = axis("normal", "the pattern of the data", kind="hazard")
 
