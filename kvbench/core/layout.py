@@ -38,15 +38,16 @@ def _region(operands: Sequence[Operand]) -> Region:
     # Two steps of the outer axis: a kernel that takes -1 for an index lands in the guard.
     step = max(operand.strides[0] * operand.itemsize if operand.shape else 0 for operand in operands)
     guard = _aligned(min(max(2 * step, _LEAST_GUARD), _MOST_GUARD))
-    if first.far and first.shape[0] > _MOST_WIDE_GUARDS:
+    if first.far and first.shape[first.far_axis] > _MOST_WIDE_GUARDS:
         guard = _ALIGNMENT
-    data = _aligned(max(operand.span(first_axis=int(first.far)) * operand.itemsize for operand in operands))
+    data = _aligned(max(operand.span() * operand.itemsize for operand in operands))
     window = data + 2 * guard
     if not first.far:
         return Region(guard, window)
-    pitch = max(_aligned(_FAR // (first.shape[0] - 1) + 1) * itemsize, window)
+    windows = first.shape[first.far_axis]
+    pitch = max(_aligned(_FAR // (windows - 1) + 1) * itemsize, window)
     # An offset that wraps to a negative int32 stays in the allocation: a wrong answer tells more than a crash.
-    return Region(guard, window, first.shape[0], pitch, lead=_FAR // 2 * itemsize)
+    return Region(guard, window, windows, pitch, lead=_FAR // 2 * itemsize)
 
 
 def _with_gaps(operand: Operand) -> tuple[int, ...]:
@@ -75,7 +76,7 @@ def with_hazards(operands: Mapping[str, Operand], case: Axes) -> dict[str, Opera
         operand = _apart(placed[name], name)
         if operand.strides[0] < max(operand.strides):  # each entry of the first axis must be one piece of memory
             operand = operand.placed(strides=dense_strides(operand.shape))
-        placed[name] = operand.placed(far=True)
+        placed[name] = operand.placed(far=True, far_axis=0)
     if (name := case.misaligned_tensor) != "none" and not case.misalign:
         operand = _apart(placed[name], name)
         placed[name] = operand.placed(offset=operand.offset + 1)
@@ -94,6 +95,10 @@ class Layout:
 
     def region_of(self, name: str) -> str:
         return self.operands[name].pool or name
+
+    @property
+    def host_regions(self) -> set[str]:
+        return {self.region_of(name) for name, operand in self.operands.items() if operand.host}
 
     @property
     def watched_bytes(self) -> int:

@@ -23,7 +23,9 @@ def bits_of(tensor: Tensor) -> Tensor:
 
 def _view(raw: Tensor, operand: Operand, start: int, pitch: int) -> Tensor:
     """`operand` inside the bytes `raw`, from byte `start`; a far operand steps by `pitch` bytes."""
-    strides = (pitch // operand.itemsize, *operand.strides[1:]) if operand.far else operand.strides
+    strides = list(operand.strides)
+    if operand.far:
+        strides[operand.far_axis] = pitch // operand.itemsize
     offset = (int(raw.storage_offset()) + start) // operand.itemsize + operand.offset
     return raw.view(torch_dtype(operand.dtype)).as_strided(operand.shape, strides, offset)
 
@@ -78,8 +80,11 @@ class Arena:
 
     def __init__(self, layout: Layout, device: torch.device, copies: int = 1) -> None:
         self.layout, self.device, self.copies = layout, device, copies
+        self._pinned = layout.host_regions if device.type == "cuda" else set()
         self._raw = {
-            name: _allocate(copies * region.size, region.windows > 1, device).view(copies, region.size)
+            name: torch.empty(copies, region.size, dtype=torch.uint8, device="cpu", pin_memory=True)
+            if name in self._pinned
+            else _allocate(copies * region.size, region.windows > 1, device).view(copies, region.size)
             for name, region in layout.regions.items()
         }
         self._tables = [name for name, operand in layout.operands.items() if operand.addresses_of]
@@ -115,5 +120,7 @@ class Arena:
         """The bytes now. Address tables are this arena's own, so they are written into `loaded` for comparison."""
         for table in self._tables:
             loaded[table].copy_(self._addresses(table, copy))
+        if self._pinned:  # the host's own reads wait for no kernel
+            torch.cuda.synchronize(self.device)
         regions = {name: self.watched(name)[copy].to(loaded.device, copy=True).reshape(-1) for name in self._raw}
         return Snapshot(self.layout, loaded.device, regions)

@@ -21,10 +21,8 @@ def _position_of(operand: Operand, element: int, window: int) -> list[int] | Non
     """The position of a region's element, if it belongs to `operand`."""
     rest, position = element - operand.offset, [0] * len(operand.shape)
     if operand.far:
-        position[0] = window
-    axes = [
-        axis for axis in range(int(operand.far), len(position)) if operand.shape[axis] > 1 and operand.strides[axis]
-    ]
+        position[operand.far_axis] = window
+    axes = [axis for axis in operand.near_axes if operand.shape[axis] > 1 and operand.strides[axis]]
     for axis in sorted(axes, key=lambda axis: -operand.strides[axis]):
         position[axis], rest = divmod(rest, operand.strides[axis])
     inside = rest == 0 and all(0 <= index < size for index, size in zip(position, operand.shape, strict=True))
@@ -35,7 +33,7 @@ def _outside(operands: Mapping[str, Operand], byte: int) -> str:
     first = next(iter(operands.values()))
     element = byte // first.itemsize
     start = min(operand.offset for operand in operands.values())
-    end = max(operand.span(int(operand.far)) for operand in operands.values())
+    end = max(operand.span() for operand in operands.values())
     if first.far or start <= element < end:
         return f"wrote into a gap between the rows of the tensor, at element {element - start}"
     if element < start:

@@ -67,9 +67,11 @@ class Operand:
     dense: bool = False  # the contract promises that it is contiguous
     pool: str = ""  # operands that name one pool share an allocation
     offset: int = 0
-    far: bool = False  # the first axis is stretched until its last index lies past 2^32 elements
+    far: bool = False  # `far_axis` is stretched until its last index lies past 2^32 elements
     pieces: tuple[int, ...] | None = None  # the kernel gets a list of these entries of the first axis
     addresses_of: tuple[str, ...] = ()  # it holds, row by row, where the pieces of these operands are
+    far_axis: int = 0
+    host: bool = False  # it lies in pinned host memory, so its case needs a GPU
 
     @property
     def itemsize(self) -> int:
@@ -83,15 +85,19 @@ class Operand:
     def written(self) -> bool:
         return self.role != "input"
 
-    def span(self, first_axis: int = 0) -> int:
-        """Elements from the allocation's start to just past the last one."""
+    @property
+    def near_axes(self) -> list[int]:
+        """All but the one that is stretched."""
+        return [axis for axis in range(len(self.shape)) if not (self.far and axis == self.far_axis)]
+
+    def span(self) -> int:
+        """Elements from the allocation's start to just past the last one, or past the first entry of a far axis."""
         if 0 in self.shape:
             return self.offset
-        axes = zip(self.shape[first_axis:], self.strides[first_axis:], strict=True)
-        return self.offset + 1 + sum((size - 1) * stride for size, stride in axes)
+        return self.offset + 1 + sum((self.shape[axis] - 1) * self.strides[axis] for axis in self.near_axes)
 
     def placed(self, **changes: Any) -> "Operand":
-        """The same tensor elsewhere in memory: with other `strides`, a `pool` and `offset`, or `far`."""
+        """The same tensor elsewhere in memory: with other `strides`, a `pool` and `offset`, `far` or `host`."""
         return replace(self, **changes)
 
     def permuted(self, *order: int) -> "Operand":
@@ -120,7 +126,7 @@ def suits(axis: str, operand: Operand) -> bool:
     if axis == "misaligned_tensor":
         return True
     movable = len(operand.shape) > 1 and not operand.dense and operand.pieces is None
-    return movable and (axis == "strided_tensor" or operand.shape[0] >= FEWEST_FAR_ROWS)
+    return movable and (axis == "strided_tensor" or (operand.shape[0] >= FEWEST_FAR_ROWS and not operand.host))
 
 
 def operands_in(arguments: dict[str, Any]) -> dict[str, Operand]:

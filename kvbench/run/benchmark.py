@@ -33,11 +33,14 @@ class Benchmark:
     """Enter each implementation, `run`, then ask for each one's `result`."""
 
     def __init__(self, run: CaseRun, cache: str, timer: str) -> None:
-        self._run, self._ceiling = run, run.op.definition.ceiling
+        self._run = run
+        self._ceiling: str = run.op.definition.ceiling
         if self._ceiling == "matmul":  # a model's weights are the implementation's own, and cannot be rotated
             self._rotation = warm_rotation(run.cost.flops, run.device)
         else:
             self._rotation = plan_rotation(cache, run.cost.bytes, run.layout.allocated_bytes, run.device)
+        if pinned := [operand for operand in run.layout.operands.values() if operand.host]:
+            self._ceiling = "to_host" if any(operand.written for operand in pinned) else "from_host"
         # One arena for all: the same addresses, and so the same luck with banks and pages.
         self._arena = Arena(run.layout, run.device, self._rotation.copies)
         self._in_place = {

@@ -37,11 +37,12 @@ def _check_replays(run: CaseRun, impl: Implementation, arena: Arena, call: Bound
 def _check_early_signal(run: CaseRun, impl: Implementation, arena: Arena, call: Bound) -> None:
     from kvbench.run.early_signal import after_slow_producer  # its kernel cannot be interpreted
 
-    # A far tensor is not one piece of memory, so its inputs arrive on time.
+    # A far tensor is not one piece of memory, and no kernel makes the host's. So those inputs arrive on time.
     stale = {
         name: arena.watched(name).clone()
         for name, operands in run.layout.by_region.items()
-        if run.layout.regions[name].windows == 1 and all(operand.role != "output" for operand in operands.values())
+        if run.layout.regions[name].windows == 1
+        and all(operand.role != "output" and not operand.host for operand in operands.values())
     }
     run.check(2, impl, arena, [call], partial(after_slow_producer, arena, call.run, stale), Occasion.early_signal)
 
@@ -49,6 +50,8 @@ def _check_early_signal(run: CaseRun, impl: Implementation, arena: Arena, call: 
 def check_device(run: CaseRun) -> None:
     if run.device.type != "cuda" and (run.axes.replays or run.axes.repeats or run.axes.early_signal):
         raise Skipped("graph replay, races and dependent launch need a GPU")
+    if run.device.type != "cuda" and run.layout.host_regions:
+        raise Skipped("pinned host memory needs a GPU")
     run.check_room()
 
 

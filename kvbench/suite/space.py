@@ -101,7 +101,7 @@ class Space:
         if axes.strided_tensor != "none" and math.prod(outline[axes.strided_tensor].shape[:-1]) < 2:
             idle.add("strided_tensor")
         many_rows = any(operand.shape[0] > _FEW_ROWS for operand in outline.values() if len(operand.shape) > 1)
-        needs_gpu = any(case[name] for name in GPU_AXES)
+        needs_gpu = any(case[name] for name in GPU_AXES) or any(operand.host for operand in outline.values())
         idle_off_rest = frozenset(name for name in idle if case[name] != self.op.defaults[name])
         return Facts(self.op.effort(axes), many_rows, needs_gpu, empty, idle_off_rest)
 

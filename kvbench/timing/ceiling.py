@@ -46,8 +46,18 @@ def _on_a_cpu(source: torch.Tensor | None, target: torch.Tensor) -> Call:
     return target.max if source is target else partial(target.copy_, source)
 
 
+def _across_the_link(to_host: bool, size: int, copies: int, device: torch.device) -> list[Call]:
+    here = torch.empty(copies, size, dtype=torch.uint8, device=device).random_()
+    there = torch.empty(copies, size, dtype=torch.uint8, device="cpu", pin_memory=True).copy_(here)
+    sources, targets = (here, there) if to_host else (there, here)
+    return [partial(target.copy_, source, non_blocking=True) for source, target in zip(sources, targets, strict=True)]
+
+
 def candidates(kind: str, traffic: int, copies: int, device: torch.device) -> Iterator[list[Call]]:
     """Ways to move `traffic` bytes, reads and writes together; each is one call for each of `copies` buffers."""
+    if kind in ("to_host", "from_host"):
+        yield _across_the_link(kind == "to_host", traffic // 2 or 1, copies, device)
+        return
     words = -(-traffic // (32 if kind == "copy" else 16)) * 4 or 4
     # Not zeros, which some memory systems move faster.
     buffers = torch.empty(2, copies, -(-words // 256) * 256, dtype=torch.int32, device=device).random_()[..., :words]
