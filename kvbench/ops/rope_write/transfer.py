@@ -56,7 +56,8 @@ class RopeAndWrite(Write):
         self.arguments |= {f"{name}_norm": weight for name in "qk" if case.norm in (name, "both")}
         self.arguments |= {"positions": positions, "cos_sin": table, "interleaved": case.interleaved}
         self.arguments |= {"rope_start": case.rope_start, "eps": case.eps}
-        q_bytes = 2 * case.live_tokens * case.heads * case.group * case.head_dim * DTYPES[case.dtype][1]
+        changed = case.head_dim if case.norm in ("q", "both") else case.rotated  # of a head of Q
+        q_bytes = 2 * case.live_tokens * case.heads * case.group * changed * DTYPES[case.dtype][1]
         traffic = q_bytes + positions.bytes + min(case.live_tokens, case.context) * case.rotated * table.itemsize
         self.cost = replace(
             self.cost, bytes=self.cost.bytes + traffic, reference_bytes=self.cost.reference_bytes + room
