@@ -1,4 +1,4 @@
 sweeps:
   - op: merge_attention
-    impls: [torch]
+    impls: [triton, torch]
     matrix: {tokens: [16, 256, 4096, 16384], heads: 32, lse: true}

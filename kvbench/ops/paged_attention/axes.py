@@ -7,13 +7,16 @@ from kvbench.core.axes import Float, axis, demand
 from kvbench.ops._kv.axes import FAR, LAYOUT, KVAxes, Layout, check_far
 
 _Values = Literal["normal", "positions", "spike", "rising", "outlier", "large", "negative", "sunken", "extremes"]
+_WIDEST = 1024
 _FLAT = ("positions", "sunken")
 
 
 class PagedAxes(KVAxes):
     heads: int = axis(2, "KV heads", probes=[1, 3, 8], least=1)
-    head_dim: int = axis(64, "head size", probes=[1, 8, 45, 80, 128, 256, 576], least=1)
-    v_head_dim: int | None = axis(None, "V's head size, where it is not K's", probes=[7, 32, 320, 512], least=1)
+    head_dim: int = axis(64, "head size", probes=[1, 8, 45, 80, 128, 256, 576], least=1, most=_WIDEST)
+    v_head_dim: int | None = axis(
+        None, "V's head size, where it is not K's", probes=[7, 32, 320, 512], least=1, most=_WIDEST
+    )
     k_only: bool = axis(False, "V is the start of K's row, as in MLA")
     dtype: Float = axis("bf16", "of Q, the output and an unquantised cache")
     values: _Values = axis("normal", "the pattern of the data", kind="hazard")  # type: ignore[assignment]

@@ -1,7 +1,7 @@
 # Unless a case says otherwise: decoding in bf16, with 32 query heads on 8 KV heads of 128.
 sweeps:
   - op: paged_attention
-    impls: [torch]
+    impls: [triton, torch]
     include:
       - {<<: &llama {heads: 8, head_dim: 128, lengths: equal}, seqs: 1, seq_len: [1024, 32768], quant: [none, fp8_e4m3]}
       - {<<: *llama, seqs: 8, seq_len: 4096, quant: [none, fp8_e4m3]}

@@ -1,0 +1,140 @@
+"""Chooses the tiles of paged attention. They follow from the chip's shared memory, and have not been tuned."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import triton
+
+from .._device import Chip, cdiv, chip_of, power_of_two
+from .._kv.formats import Format
+
+_SMALLEST_DOT = 16
+_RESIDENT_WARPS = 12  # as many as a multiprocessor has registers for
+# Of the keys and values that are in flight, as (steps ahead, keys a step), from the best to the least.
+_PIPELINES = [(2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
+
+
+class Problem(NamedTuple):
+    device: torch.device
+    form: Format
+    itemsize: int  # of Q
+    heads: int  # of the cache
+    group: int
+    k_dim: int
+    v_dim: int
+    k_only: bool
+    tree: bool
+    most_queries: int
+    most_keys: int  # that one tile of queries sees
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that the kernels are compiled for.
+
+    A *tile* is some of a request's queries. A *lane* is some of one KV head's query heads. A program has one of each.
+    """
+
+    code: str
+    scaling: str
+    per_byte: int
+    native_fp8: bool
+    dependent: bool
+    group: int
+    lanes: int
+    lanes_a_head: int
+    tile_heads: int
+    tile_queries: int
+    rows: int  # tile_queries * tile_heads, padded
+    keys: int  # a step
+    k_dim: int
+    k_width: int
+    rest_width: int  # a row such as MLA's 576 is read as 512 and 64; 0 if it is read in one piece
+    v_dim: int
+    v_width: int
+    v_is_k: bool
+    masks_apart: bool  # the steps that need no mask have a loop of their own
+
+
+class Tiling(NamedTuple):
+    plan: Plan
+    warps: int
+    stages: int
+    resident: int  # programs that the whole chip runs at once
+
+
+def _k_pieces(dim: int) -> tuple[int, int]:
+    whole = max(power_of_two(dim), _SMALLEST_DOT)
+    rest = max(power_of_two(dim - whole // 2), _SMALLEST_DOT)
+    return (whole // 2, rest) if rest < whole // 2 else (whole, 0)
+
+
+def _shared_memory(device: torch.device) -> int:
+    return int(triton.runtime.driver.active.utils.get_device_properties(device.index or 0)["max_shared_mem"])
+
+
+def _most_rows(problem: Problem, k_width: int, v_width: int, chip: Chip) -> int:
+    if chip.interpreted:  # it pays by the program, not by the element
+        return 128
+    if problem.itemsize == 4 or v_width > 512:  # fp32 has no tensor cores, and the output must fit in registers
+        return _SMALLEST_DOT
+    rows = 128 if v_width <= 128 else 64
+    while rows > _SMALLEST_DOT and 3 * rows * k_width * problem.itemsize > _shared_memory(problem.device):
+        rows //= 2
+    return rows
+
+
+def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int) -> tuple[int, int, int]:
+    """Steps ahead, keys a step, and the shared memory that those take. `v_width` is 0 if V is part of K's row."""
+    plain, width = problem.form.scaling == "none", k_width + v_width
+    for ahead, keys in _PIPELINES[2:] if problem.itemsize == 4 else _PIPELINES:
+        decoded = keys * width * problem.itemsize
+        stored = decoded if plain else keys * width // problem.form.per_byte
+        # Large tiles multiply straight from shared memory, which keeps one more buffer busy.
+        in_use = decoded if rows >= 64 or not (plain and ahead) else 0
+        needs = ahead * stored + in_use + rows * (k_width + 2 * keys) * problem.itemsize + 2048
+        if needs <= _shared_memory(problem.device):
+            break
+    return ahead, keys, needs
+
+
+def choose_tiling(problem: Problem) -> Tiling:
+    chip, form = chip_of(problem.device), problem.form
+    (k_width, rest_width), v_width = _k_pieces(problem.k_dim), max(power_of_two(problem.v_dim), _SMALLEST_DOT)
+    v_is_k = problem.k_only and v_width == k_width
+    wanted = max(power_of_two(problem.group * problem.most_queries), _SMALLEST_DOT)
+    rows = min(wanted, _most_rows(problem, k_width + rest_width, v_width, chip))
+    lanes_a_head = cdiv(problem.group, rows)
+    tile_heads = cdiv(problem.group, lanes_a_head)
+    tile_queries = min(rows // tile_heads, problem.most_queries)
+    warps = 8 if rows == 128 or v_width >= 512 else 4
+    if chip.interpreted:  # a few steps and splits, whatever the length
+        ahead, keys = 0, min(max(problem.most_keys // 4, 32), 2**19 // max(k_width, v_width, rows))
+        resident = 3 * problem.heads * lanes_a_head
+    else:
+        ahead, keys, needs = _pipeline(problem, rows, k_width + rest_width, 0 if v_is_k else v_width)
+        resident = chip.multiprocessors * min(max(_shared_memory(problem.device) // needs, 1), _RESIDENT_WARPS // warps)
+    plan = Plan(
+        code=form.code,
+        scaling=form.scaling,
+        per_byte=form.per_byte,
+        native_fp8=chip.native_fp8,
+        dependent=chip.dependent_launch,
+        group=problem.group,
+        lanes=problem.heads * lanes_a_head,
+        lanes_a_head=lanes_a_head,
+        tile_heads=tile_heads,
+        tile_queries=tile_queries,
+        rows=rows,
+        keys=keys,
+        k_dim=problem.k_dim,
+        k_width=k_width,
+        rest_width=rest_width,
+        v_dim=problem.v_dim,
+        v_width=v_width,
+        v_is_k=v_is_k,
+        masks_apart=problem.tree or (rows >= 64 and tile_queries > 1),
+    )
+    # Triton shares the stages between the table's loads and the loads that wait for those.
+    return Tiling(plan, warps, 2 * ahead + 1, resident)

@@ -1,0 +1,5 @@
+# For `kvbench targets`: few cases that reach every Triton function, and every branch that depends on the chip.
+sweeps:
+  - op: paged_attention
+    include:
+      - {quant: uint8_affine, head_dim: 48, seq_len: 1025, q_len: 8, tree: branching, window: 512, softcap: 50, sinks: true}
