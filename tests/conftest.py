@@ -34,10 +34,12 @@ def pretend_chip(monkeypatch):
 
     def pretend(op, chip):
         op_named(op).part("kernel") or importlib.import_module(f"kvbench.kernels.{op}")
+        importlib.import_module("kvbench.kernels._attention.plan")
         for name, module in list(sys.modules.items()):
             # A module that is imported later must not keep the stand-in, so `_device` keeps the real one.
             if name.startswith("kvbench.kernels.") and not name.endswith("._device") and hasattr(module, "chip_of"):
                 monkeypatch.setattr(module, "chip_of", lambda _: chip)
+        monkeypatch.setattr("kvbench.kernels._attention.plan._shared_memory", lambda _: 227 << 10)
         clear_plans()
 
     yield pretend

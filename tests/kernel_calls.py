@@ -113,6 +113,42 @@ def _encoder_attention(size):
     return {"q": q, "k": k, "v": v, "out": torch.zeros_like(q), "scale": 0.25, "rel_bias": random(2, 5)} | lengths
 
 
+def _rope_write(size):
+    rotation = {"positions": torch.arange(size, device=DEVICE) % 5, "cos_sin": random(5, 8), "k_norm": random(16)}
+    return _kv_write(size) | rotation | {"q": random(size, 4, 16, dtype=torch.float16)}
+
+
+def _kv_copy(size):
+    sources = {"src_k": random(2, 40, 4, 2, 16), "src_v": random(2, 40, 4, 2, 8)}
+    targets = {"dst_k": random(2, 41, 4, 2, 16), "dst_v": random(2, 41, 4, 2, 8)}
+    return sources | targets | {"pairs": integers(range(2 * size)).view(size, 2) % 40, "count": integers([size - 1])}
+
+
+def _paged_attention(size):
+    caches = {"k_cache": random(40, 4, 2, 16, dtype=torch.float16), "v_cache": random(40, 4, 2, 16).half() + 1}
+    keys = {"block_table": integers(range(2 * size)).view(size, 2) % 40, "kv_lens": integers([7] * size)}
+    q = random(size, 4, 16, dtype=torch.float16)
+    outputs = {"out": torch.zeros_like(q), "lse": dirty(size, 4, dtype=torch.float32)}
+    return caches | keys | outputs | {"q": q, "scale": 0.25, "max_kv_len": 7}
+
+
+def _merge_attention(size):
+    outputs = {"out": dirty(size, 2, 16, dtype=torch.float32), "lse": dirty(size, 2, dtype=torch.float32)}
+    sides = {"out_a": random(size, 2, 16), "out_b": random(size, 2, 16) + 1}
+    return outputs | sides | {"lse_a": random(size, 2), "lse_b": -random(size, 2)}
+
+
+def _moe_dispatch(size):
+    outputs = {"rows": dirty(2 * size, 16, dtype=torch.float8_e4m3fn), "row_scales": random(2 * size, 2)}
+    picks = integers(range(2 * size)).view(size, 2)
+    return outputs | {"x": random(size, 16), "pick_to_row": picks, "quant": "fp8_group", "group": 8}
+
+
+def _moe_combine(size):
+    picks = {"pick_to_row": integers(range(2 * size)).view(size, 2), "weights": random(size, 2)}
+    return picks | {"rows": random(2 * size, 16), "out": random(size, 16), "shared": random(size, 16), "scale": 2.5}
+
+
 _BUILDERS = [
     _kv_write,
     _kv_fill,
@@ -123,6 +159,12 @@ _BUILDERS = [
     _moe_route,
     _tree_mask,
     _encoder_attention,
+    _rope_write,
+    _kv_copy,
+    _paged_attention,
+    _merge_attention,
+    _moe_dispatch,
+    _moe_combine,
 ]
 # For each op, its arguments for a batch of some size. Up to 4, a call has only one right result.
 CALLS = {builder.__name__[1:]: builder for builder in _BUILDERS}

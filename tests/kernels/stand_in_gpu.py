@@ -21,6 +21,7 @@ class Driver(threading.local):
     device = 0
     stream = 0
     dispatches = 0  # launches that went through JITFunction.run
+    utils = SimpleNamespace(get_device_properties=lambda _: {"max_shared_mem": 64 << 10})
 
     def __init__(self):
         self.launches = []

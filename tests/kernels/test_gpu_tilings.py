@@ -11,10 +11,10 @@ pytestmark = pytest.mark.skipif(DEVICE.type == "cuda", reason="the suites themse
 
 
 def is_small(axes):
-    sizes = (getattr(axes, name, 0) for name in ("tokens", "seq_len", "seqs", "requests", "nodes"))
-    if getattr(axes, "tail", "") == "huge":
+    sizes = (getattr(axes, name, 0) for name in ("tokens", "seq_len", "seqs", "requests", "nodes", "moves", "layers"))
+    if getattr(axes, "tail", "") == "huge" or getattr(axes, "ends", "").endswith("host"):
         return False
-    return max(sizes) <= 40 and not (axes.replays or axes.early_signal) and getattr(axes, "tp", 1) == 1
+    return max(sizes) <= 40 and not (axes.replays or axes.repeats or axes.early_signal) and getattr(axes, "tp", 1) == 1
 
 
 @pytest.mark.parametrize("multiprocessors", [132, 0], ids=["as a small batch", "as a large batch"])
@@ -34,4 +34,15 @@ def test_a_gpus_tiles_are_right_without_fp8_hardware(quant, dequantize, pretend_
     pretend_chip("kv_convert", Chip(False, False, 0))
     apart = {"dst_layout" if dequantize else "src_layout": "apart"}
     outcome = run("kv_convert", "triton", quant=quant, dequantize=dequantize, heads=2, seqs=2, seq_len=9, **apart)
+    assert outcome.status == "pass", outcome.reason
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [{"sinks": True, "lse": True}, {"q_len": 3, "tree": "branching"}, {"q_len": 40, "seqs": 1, "window": 280}],
+    ids=["decoding", "a tree", "a chunk"],
+)
+def test_a_gpus_splits_of_a_long_request_are_right(axes, pretend_chip):
+    pretend_chip("paged_attention", Chip(False, True, 3))
+    outcome = run("paged_attention", "triton", **{"heads": 1, "group": 2, "head_dim": 16, "seq_len": 600} | axes)
     assert outcome.status == "pass", outcome.reason

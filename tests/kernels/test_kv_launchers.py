@@ -1,20 +1,16 @@
 """The launchers as a library: what they refuse, and the paths that the suites do not reach."""
 
-import importlib
 import re
 
 import pytest
 import torch
 from conftest import DEVICE
 from helpers import arguments_of, cases_of, run_case
+from kernel_calls import CALLS, launcher
 
 from kvbench.core.memory import bits_of
 from kvbench.kernels._device import Chip, chip_of
 from kvbench.kernels.kv_convert import kv_convert
-
-
-def launcher(op):
-    return getattr(importlib.import_module(f"kvbench.kernels.{op}"), op)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +49,23 @@ def launcher(op):
         ("kv_convert", {"dst_layout": "apart"}, "dst_pointers", lambda x: None, "dst_k must be a tensor"),
         ("kv_convert", {"dst_layout": "apart"}, "dst_v", lambda x: x[1:], "dst_pointers has shape"),
         ("kv_convert", {"dst_layout": "apart"}, "dst_v", lambda x: [*x[:2], x[2][1:]], "dst_v[2] has shape"),
+        ("rope_write", {}, "q", lambda x: x[1:], "q has shape"),
+        ("rope_write", {}, "positions", lambda x: x[1:], "positions has shape"),
+        ("rope_write", {}, "cos_sin", lambda x: x[:, 1:], "as many sines as cosines"),
+        ("rope_write", {}, "rope_start", lambda x: 2, "do not fit in a head of 128"),
+        ("rope_write", {"norm": "both"}, "k_norm", lambda x: x.to("meta"), "k_norm is on meta"),
+        ("kv_copy", {}, "dst_v", lambda x: x.half(), "dst_v has dtype torch.float16"),
+        ("kv_copy", {}, "dst_k", lambda x: x[:, :, :8], "dst_k has shape"),
+        ("kv_copy", {}, "dst_k", lambda x: x.to("meta"), "or in pinned host memory"),
+        ("paged_attention", {}, "kv_lens", lambda x: x[1:], "kv_lens has shape"),
+        ("paged_attention", {}, "out", lambda x: x.float(), "out has dtype torch.float32"),
+        ("paged_attention", {}, "block_table", lambda x: x.to("meta"), "block_table is on meta"),
+        ("paged_attention", {}, "window", lambda x: 0, "window is 0"),
+        ("paged_attention", {"quant": "int8"}, "v_scale", lambda x: None, "v_scale must be a tensor"),
+        ("merge_attention", {}, "lse_b", lambda x: x[1:], "lse_b has shape"),
+        ("moe_dispatch", {}, "rows", lambda x: x[:, 1:], "rows has shape"),
+        ("moe_dispatch", {}, "quant", lambda x: "int8", "quant is 'int8'"),
+        ("moe_combine", {}, "weights", lambda x: x[:, 1:], "weights has shape"),
     ],
 )
 def test_a_mismatch_is_refused_and_nothing_is_written(op, axes, name, spoil, message):
@@ -83,10 +96,21 @@ def test_convert_reaches_blocks_that_were_really_allocated_apart():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("op", ["kv_write", "kv_fill", "kv_gather", "kv_convert"])
+@pytest.mark.parametrize("op", CALLS)
 def test_launchers_allocate_nothing(op):
-    arguments, _ = arguments_of(op, quant="int4_token")
+    arguments = CALLS[op](4)
     torch.cuda.reset_peak_memory_stats()
     held = torch.cuda.memory_allocated()
     launcher(op)(**arguments)
     assert torch.cuda.max_memory_allocated() == held
+
+
+def test_attention_gives_the_same_bits_whatever_its_workspace_holds():
+    arguments, _ = arguments_of("paged_attention", seqs=1, seq_len=1500)
+    attend, results = launcher("paged_attention"), []
+    for dirt in 0, 255:
+        workspace = torch.full((attend.workspace_bytes,), dirt, dtype=torch.uint8, device=DEVICE)
+        attend(**arguments | {"workspace": workspace})
+        assert (workspace[:64] != dirt).any(), "the keys were not split"
+        results.append(bits_of(arguments["out"]).clone())
+    assert results[0].equal(results[1])

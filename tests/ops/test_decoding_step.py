@@ -4,8 +4,8 @@ import pytest
 import torch
 import transformers
 from conftest import DEVICE
-from helpers import OPS, arguments_of, mutant, run
-from kernel_calls import permute_outputs
+from helpers import arguments_of, mutant, run
+from kernel_calls import launcher, permute_outputs
 from transformers.models.gptj.modeling_gptj import apply_rotary_pos_emb as rotate_neighbours
 from transformers.models.qwen3_moe import modeling_qwen3_moe as qwen
 
@@ -34,9 +34,9 @@ def seeded(layer):
 
 
 def judged(op, **arguments):
-    """The baseline's result, once the judge has accepted it."""
-    kvbench.check(op, kvbench.baseline(op), **arguments)
-    kvbench.baseline(op)(**OPS[op].features | arguments)
+    """Our kernel's result, once the judge has accepted it."""
+    kvbench.check(op, launcher(op), **arguments)
+    launcher(op)(**arguments)
 
 
 def integers(numbers):
@@ -102,6 +102,9 @@ def test_a_rotation_in_16_bits_passes_only_if_it_is_declared():
         ("rope_write", lambda a: a["positions"].fill_(300), "cos_sin has 300 rows"),
         ("rope_write", lambda a: a.update(rope_start=2), "do not fit in a head of 128"),
         ("rope_write", lambda a: a["slots"].fill_(1), "repeated slot"),
+        ("kv_copy", lambda a: a["pairs"][:, 1].fill_(1), "has the target 1 twice"),
+        ("kv_copy", lambda a: a["pairs"][0].fill_(8), "the pools have 7 and 8 blocks"),
+        ("kv_copy", lambda a: a.update(count=integers([6])), "there are 5 pairs"),
         ("moe_dispatch", lambda a: a["pick_to_row"].fill_(3), "gives row 3 to two picks"),
         ("moe_combine", lambda a: a["pick_to_row"].fill_(-2), "must be -1 or one of the 73 rows"),
         ("moe_combine", lambda a: a["weights"].fill_(torch.nan), "no answer"),
