@@ -5,6 +5,7 @@ else is passed on as it is: the engine's own checks become refusals, and what it
 """
 
 import importlib
+import inspect
 import re
 from collections.abc import Callable
 from functools import partial, wraps
@@ -13,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kvbench.core.declare import Unsupported
+from kvbench.core.declare import Staged, Unsupported
 from kvbench.core.errors import Skipped
 
 # These mark an error that is no refusal of the arguments.
@@ -24,6 +25,7 @@ _LATE_ERRORS = (
     "illegal",
     "misaligned address",
     "invalid configuration argument",
+    "a gpu refuses",  # the interpreter, in its stead
     "invalid argument",
     "launch fail",
     "failed with error",
@@ -57,6 +59,32 @@ def with_refusals(entry_point: Callable[..., Any]) -> Callable[..., Any]:
 
 def refusing(entry_point: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
     return partial(with_refusals(entry_point), *args, **kwargs)
+
+
+def in_turn(*parts: Staged) -> Staged:
+    """For an op that an engine does in several launches."""
+    return Staged(
+        lambda: [part.run() for part in parts],
+        lambda: [part.before() for part in parts],
+        lambda: [part.after() for part in parts],
+    )
+
+
+def rotated_parts(a: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Of rope_write's Q and K, for an engine that rotates them in place, with no norm."""
+    decline_unless(a["q_norm"] is None and a["k_norm"] is None, "has no norm beside a rotation by table")
+    tokens, start = len(a["slots"]), a["rope_start"]
+    part = slice(tokens), slice(None), slice(start, start + a["cos_sin"].shape[1])
+    return a["q"][part], a["key"][part]
+
+
+def write_of(kv_write: Callable[..., Staged], a: dict[str, Any]) -> Staged:
+    """The last part of rope_write, by an adapter's own kv_write."""
+    parameters = inspect.signature(kv_write).parameters
+    given = a | {"packed_keys": False}
+    if "features" in parameters:
+        return kv_write(**given)
+    return kv_write(**{name: given[name] for name in parameters})
 
 
 def imported(module: str, name: str) -> Any:

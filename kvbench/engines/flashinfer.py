@@ -1,6 +1,7 @@
 """FlashInfer's kernels."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from flashinfer import page
@@ -9,8 +10,18 @@ from flashinfer.fused_moe.cute_dsl.moe_utils import moe_sort
 from torch import Tensor
 
 from kvbench.core.declare import Staged, staged
+from kvbench.engines import _flashinfer_attention
 from kvbench.engines._routing import Arguments, Sort, Topk, deliver_tiles, local_experts, routing_op, weights_in
-from kvbench.engines._shared import decline_unless, refusing, with_refusals
+from kvbench.engines._shared import (
+    decline_unless,
+    has_dense_rows,
+    imported,
+    in_turn,
+    refusing,
+    rotated_parts,
+    with_refusals,
+    write_of,
+)
 
 
 @staged
@@ -49,6 +60,19 @@ def kv_write(
     return Staged(write, translate)
 
 
+@staged
+def rope_write(**a: Any) -> Staged:
+    """In two launches. Its fused form returns Q in fp8, which is another op."""
+    q, key = (a[name][: len(rotated_parts(a)[0])] for name in ("q", "key"))
+    decline_unless(not (a["k_only"] or a["v_head_dim"]), "appends K and V of one head size")
+    # rope.py, apply_rope_with_cos_sin_cache_inplace: rows are [tokens, heads * head size], rotated from 0 on.
+    decline_unless(has_dense_rows(q) and has_dense_rows(key), "takes rows with no head stride")
+    decline_unless(a["rope_start"] == 0, "rotates the start of a head")
+    rotation = a["positions"], q.flatten(1), key.flatten(1), q.shape[2], a["cos_sin"], not a["interleaved"]
+    rotate = refusing(imported("flashinfer.rope", "apply_rope_with_cos_sin_cache_inplace"), *rotation)
+    return in_turn(Staged(rotate), write_of(kv_write, a))
+
+
 def topk(a: Arguments) -> Topk:
     decline_unless(a.get("packed") is None, "has no output for the score-and-index records")
     # fused_moe/fused_routing_dsv3.py, fused_topk_deepseek: its steps are fixed, and weights have the scores' dtype.
@@ -77,3 +101,4 @@ def sort(a: Arguments) -> Sort:
 moe_topk = routing_op(topk, None, "tanh_sigmoid")
 moe_permute = routing_op(None, sort)
 moe_route = routing_op(topk, sort, "tanh_sigmoid")
+paged_attention, merge_attention = _flashinfer_attention.paged_attention, _flashinfer_attention.merge_attention

@@ -10,7 +10,7 @@ from lmdeploy.pytorch.kernels.cuda import fill_kv_cache, flatten_kv_cache
 from torch import Tensor
 
 from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._shared import decline_unless, imported, refusing
+from kvbench.engines._shared import decline_unless, imported, in_turn, refusing, rotated_parts, write_of
 
 _POLICIES = {
     "none": QuantPolicy.NONE,
@@ -77,6 +77,32 @@ def kv_write(key: Tensor, value: Tensor, k_cache: Tensor, v_cache: Tensor, slots
 
     arguments = key, value, k_cache, v_cache, starts, new, total, tokens if prompt else 1, table
     return Staged(partial(fill_kv_cache, *arguments, **form.arguments), translate, form.split)
+
+
+@staged
+@_own_terms
+@departs("input_dtype_arithmetic")  # apply_rotary_pos_emb.py: the products are of the rows' dtype
+def rope_write(**a: Any) -> Staged:
+    """It takes each token's cosines and sines, which LMDeploy works out once a step. So finding those is not timed."""
+    q, key = rotated_parts(a)
+    cos, sin = q.new_empty(2, len(q), q.shape[2] // 2 if a["interleaved"] else q.shape[2])
+
+    def look_up() -> None:
+        for target, half in zip((cos, sin), a["cos_sin"][a["positions"]].chunk(2, 1), strict=True):
+            target.copy_(half if a["interleaved"] else half.repeat(1, 2))
+
+    rotate = imported("lmdeploy.pytorch.kernels.cuda", "apply_rotary_pos_emb")
+    rotation = refusing(rotate, q, key, cos, sin, q, key, complex_mode=a["interleaved"])
+    return in_turn(Staged(rotation, look_up), write_of(kv_write, a))
+
+
+@staged
+def kv_copy(src_k: Tensor, src_v: Tensor, dst_k: Tensor, dst_v: Tensor, pairs: Tensor, *, k_only: bool) -> Staged:
+    # copy_cache.py, copy_cache_blocks: it has one cache.
+    decline_unless(src_k.data_ptr() == dst_k.data_ptr(), "copies within one pool")
+    copy, ends = imported("lmdeploy.pytorch.kernels.cuda.copy_cache", "copy_cache_blocks"), pairs.T.contiguous()
+    calls = [refusing(copy, pool, 1, *ends, 1) for pool in ([src_k] if k_only else [src_k, src_v])]
+    return Staged(lambda: [call() for call in calls], lambda: ends.copy_(pairs.T))
 
 
 def _as_token_rows(prompts: Tensor) -> tuple[Tensor, int]:

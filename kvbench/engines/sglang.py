@@ -1,6 +1,7 @@
 """SGLang's kernels. Paths in the comments are under sglang/kernels/ops."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from sglang.kernels.jit.utils import is_arch_support_pdl
@@ -8,15 +9,27 @@ from sglang.kernels.ops.kvcache.fused_fp8_qkv_kv_cache import fused_fp8_qkv_kv_c
 from sglang.kernels.ops.kvcache.kvcache import store_cache
 from sglang.kernels.ops.kvcache.set_mla_kv_buffer import can_use_set_mla_kv_buffer, set_mla_kv_buffer
 from sglang.kernels.ops.moe.moe_fused_gate import moe_fused_gate
-from sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size import moe_align_block_size
 from torch import Tensor
 
 from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._routing import Arguments, Topk, renormalizes, routing_op
-from kvbench.engines._shared import decline_unless, has_dense_rows, imported, latent_and_rope, refusing, with_refusals
+from kvbench.engines import _sglang_attention, _sglang_rows
+from kvbench.engines._routing import Arguments, Sort, Topk, renormalizes, routing_op
+from kvbench.engines._shared import (
+    decline_unless,
+    has_dense_rows,
+    imported,
+    in_turn,
+    latent_and_rope,
+    refusing,
+    rotated_parts,
+    with_refusals,
+    write_of,
+)
 from kvbench.engines._wrappers import sort_stage
 
 _MLA_BUFFER = "sglang.kernels.ops.kvcache.mla_buffer"  # it imports SGLang's runtime
+_ALIGN = "sglang.srt.layers.moe.moe_runner.triton_utils.moe_align_block_size"  # and so does this
+_ROPE = "sglang.kernels.ops.attention.rope"
 
 
 def _is_flat(cache: Tensor) -> bool:
@@ -79,6 +92,21 @@ def kv_write(
 
 
 @staged
+@departs("reserved_slot_0")
+def rope_write(**a: Any) -> Staged:
+    """Its fused norm computes its own angles, and so cannot be given a table."""
+    (q, key), rotation = rotated_parts(a), (a["cos_sin"], a["positions"])
+    # jit/csrc/elementwise/rope.cuh: the fused store checks that all of a head is rotated, and does not quantise.
+    if a["quant"] != "none" or a["k_only"] or a["v_head_dim"] or q.shape[2] < a["q"].shape[2]:
+        rotate = refusing(imported(_ROPE, "apply_rope_inplace"), q, key, *rotation, is_neox=not a["interleaved"])
+        return in_turn(Staged(rotate), write_of(kv_write, a))
+    slots, caches = torch.empty_like(a["positions"]), map(_by_slot, (a["k_cache"], a["v_cache"]))
+    fused = imported(_ROPE, "apply_rope_inplace_with_kvcache")
+    write = refusing(fused, q, key, a["value"][: len(q)], *caches, *rotation, slots, is_neox=not a["interleaved"])
+    return Staged(write, lambda: slots.copy_(a["slots"].clamp_min(0)))
+
+
+@staged
 def kv_gather(
     k_cache: Tensor, block_table: Tensor, cu_seq_lens: Tensor, key: Tensor, *, starts: Tensor | None, k_only: bool
 ) -> Staged:
@@ -126,5 +154,10 @@ def topk(a: Arguments) -> Topk:
     return Topk(gate)
 
 
-sort = sort_stage(with_refusals(moe_align_block_size))
+def sort(a: Arguments) -> Sort:
+    return sort_stage(with_refusals(imported(_ALIGN, "moe_align_block_size")))(a)
+
+
 moe_topk, moe_permute, moe_route = routing_op(topk, None), routing_op(None, sort), routing_op(topk, sort)
+paged_attention, merge_attention = _sglang_attention.paged_attention, _sglang_attention.merge_attention
+kv_copy, moe_dispatch, moe_combine = _sglang_rows.kv_copy, _sglang_rows.moe_dispatch, _sglang_rows.moe_combine

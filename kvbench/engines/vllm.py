@@ -1,6 +1,7 @@
 """vLLM's CUDA ops, and its Triton kernel for the per-token formats, which have no other."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +10,18 @@ from vllm.model_executor.layers.fused_moe.moe_align_block_size import moe_align_
 from vllm.v1.attention.ops.triton_reshape_and_cache_flash import triton_reshape_and_cache_flash_per_token_head_quant
 from vllm.v1.kv_cache_interface import KVQuantMode
 
-from kvbench.core.declare import Staged, staged
+from kvbench.core.declare import Staged, departs, staged
+from kvbench.engines import _vllm_step
 from kvbench.engines._routing import Arguments, Topk, routing_op, weights_in
-from kvbench.engines._shared import decline_unless, has_dense_rows, latent_and_rope, refusing, with_refusals
+from kvbench.engines._shared import (
+    decline_unless,
+    has_dense_rows,
+    in_turn,
+    latent_and_rope,
+    refusing,
+    with_refusals,
+    write_of,
+)
 from kvbench.engines._wrappers import CACHE_TYPES, reshape_and_cache_flash, softmax_stage, sort_stage, wide_slots
 
 _TOKEN_MODES = {"int8_token": KVQuantMode.INT8_PER_TOKEN_HEAD, "fp8_token": KVQuantMode.FP8_PER_TOKEN_HEAD}
@@ -58,6 +68,22 @@ def kv_write(
     decline_unless(not packed_keys or v_head_dim is None, "takes one head size for K and V")
     write = _write_packed if packed_keys else _write_flash
     return write(key, value, k_cache, v_cache, slots, quant=quant, k_scale=k_scale, v_scale=v_scale)
+
+
+@staged
+@departs("input_dtype_arithmetic")  # the MLA op rotates in the rows' dtype
+def rope_write(**a: Any) -> Staged:
+    (slots, widen_slots), (positions, widen_positions) = wide_slots(a["slots"]), wide_slots(a["positions"])
+    widen = Staged(lambda: None, lambda: (widen_slots(), widen_positions()))
+    if a["q_norm"] is not None or a["k_norm"] is not None:
+        return in_turn(widen, _vllm_step.normed_write(a, slots, positions, _cache_type(a["quant"])))
+    if a["k_only"]:
+        return in_turn(widen, _vllm_step.latent_write(a, slots, positions, _cache_type(a["quant"])))
+    q, key = a["q"][: len(slots)], a["key"][: len(slots)]
+    rotate = refusing(
+        ops.rotary_embedding, positions, q, key, q.shape[2], a["cos_sin"], not a["interleaved"], a["rope_start"]
+    )
+    return in_turn(widen, Staged(rotate), write_of(kv_write, a))
 
 
 def _as_entries(cache: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,3 +160,5 @@ def topk(a: Arguments) -> Topk:
 
 sort = sort_stage(with_refusals(moe_align_block_size))
 moe_topk, moe_permute, moe_route = routing_op(topk, None), routing_op(None, sort), routing_op(topk, sort)
+kv_copy, merge_attention = _vllm_step.kv_copy, _vllm_step.merge_attention
+moe_dispatch, moe_combine = _vllm_step.moe_dispatch, _vllm_step.moe_combine

@@ -5,6 +5,7 @@ from torch import Tensor
 from vllm.v1.attention.ops.triton_reshape_and_cache_flash import triton_reshape_and_cache_flash
 
 from kvbench.core.declare import Staged, staged
+from kvbench.engines._paged import query_starts
 from kvbench.engines._shared import decline_unless, imported, refusing, with_refusals
 from kvbench.engines._wrappers import reshape_and_cache_flash
 
@@ -76,7 +77,7 @@ def paged_attention(
     decline_unless(quant in _QUANT_MODES, f"has no {quant} cache")
     decline_unless(k_scale is None or k_scale.ndim > 1 or len(k_scale) == 1, "takes one scale")
     by_token = k_scale is not None and k_scale.ndim > 1
-    starts = torch.arange(len(kv_lens) + 1, dtype=torch.int32, device=q.device) if cu_q_lens is None else cu_q_lens
+    starts = query_starts(cu_q_lens, kv_lens)
     rows = int(starts[-1])
     call = refusing(
         imported(f"{_OPS}.triton_unified_attention", "unified_attention"),
