@@ -6,6 +6,7 @@ import typer
 from typer import Option
 
 from kvbench import __version__
+from kvbench.cli.accuracy import accuracy
 from kvbench.cli.bench import bench
 from kvbench.cli.compare import compare
 from kvbench.cli.fuzz import fuzz
@@ -26,7 +27,7 @@ app = typer.Typer(
     cls=Program, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 _RUNNING = (verify, fuzz, replay, bench, repro)
-for _command in (*_RUNNING, compare, report, headline, merge, selftest, targets, ops, schema, golden):
+for _command in (*_RUNNING, accuracy, compare, report, headline, merge, selftest, targets, ops, schema, golden):
     app.command()(_command)
 
 

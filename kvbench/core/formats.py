@@ -16,6 +16,15 @@ class Scheme(NamedTuple):
         """Which parameters are kept with each row."""
         return {"absmax": ("scale",), "group": ("scale",), "minmax": ("scale", "zero")}.get(self.rule, ())
 
+    @property
+    def unit(self) -> int:
+        """A row's length must be a multiple of this."""
+        return GROUP if self.rule == "group" else self.per_byte
+
+    def row_bytes(self, length: int) -> int:
+        """A row's codes, and what is stored with them: a byte for each group's scale, or else fp32."""
+        return length // self.per_byte + (length // GROUP if self.rule == "group" else 4 * len(self.stored))
+
 
 SCHEMES = {
     "int8": Scheme("int8", "static", "int8"),

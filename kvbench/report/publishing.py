@@ -1,6 +1,5 @@
 """What `report` and `headline` do with their flags."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from kvbench.report.comparison import Run
 from kvbench.report.figures import timings
 from kvbench.report.headline import headlines, plot
 from kvbench.report.listing import for_markdown
+from kvbench.report.output_files import check_target, write_target
 from kvbench.report.page import page
 from kvbench.report.runs import CASE, files_of, load
 from kvbench.report.terminal import warn
@@ -65,27 +65,9 @@ def _runs(table: pd.DataFrame) -> list[Run]:
     return runs
 
 
-def _check_target(path: Path, flag: str, sources: Sequence[Path], overwrite: bool) -> None:
-    if os.path.isdir(path):
-        raise UsageError(f"{flag} {path} is a folder; name a file")
-    if os.path.exists(path):
-        if any(os.path.exists(source) and path.samefile(source) for source in files_of(sources)):
-            raise UsageError(f"{flag} {path} is one of the results files")
-        if not overwrite:
-            raise UsageError(f"{path} exists; choose another {flag}, or add --overwrite")
-
-
-def _write(path: Path, content: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-
-
 def write_report(paths: Sequence[Path], out: Path, overwrite: bool) -> int:
     """Returns the exit code."""
-    _check_target(out, "--out", paths, overwrite)
+    check_target(out, "--out", files_of(paths), overwrite, "results files")
     warnings: list[str] = []
     runs = _runs(load(paths, warnings.append))
     for message in warnings:
@@ -93,7 +75,7 @@ def write_report(paths: Sequence[Path], out: Path, overwrite: bool) -> int:
     if not runs:
         typer.echo("The files hold no row, so there is nothing to report.")
         return 3
-    _write(out, page(runs, warnings))
+    write_target(out, page(runs, warnings))
     typer.echo(f"Report: {printable(str(out))}")
     return 0
 
@@ -101,7 +83,7 @@ def write_report(paths: Sequence[Path], out: Path, overwrite: bool) -> int:
 def print_headline(paths: Sequence[Path], svg: Path | None, overwrite: bool) -> int:
     """Returns the exit code."""
     if svg:
-        _check_target(svg, "--plot", paths, overwrite)
+        check_target(svg, "--plot", files_of(paths), overwrite, "results files")
     rows = load(paths, warn)
     runs = _runs(rows[_of_a_timed_commit(rows)])
     tables = [table for run in runs for table in headlines(run) if table.rows]
@@ -109,6 +91,6 @@ def print_headline(paths: Sequence[Path], svg: Path | None, overwrite: bool) -> 
         typer.echo("The files hold no timing of the triton kernels.", err=True)
         return 3
     if svg:
-        _write(svg, plot(timings(runs)))
+        write_target(svg, plot(timings(runs)))
     typer.echo("\n".join(map(for_markdown, tables)), nl=False)
     return 0

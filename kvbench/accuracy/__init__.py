@@ -1,0 +1,1 @@
+"""`kvbench accuracy`: what each cache format does to a real model."""
