@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +11,14 @@ import typer
 
 from kvbench.core.errors import UsageError, suggestion
 from kvbench.registry import op_named
+from kvbench.report.changes import changes
 from kvbench.report.comparison import LEAST_EFFECT, Comparison, Run, compare
 from kvbench.report.comparison_tables import listings, write_csv
+from kvbench.report.faster_gpu import faster_gpu
 from kvbench.report.gate import Conclusion, cautions, gated, summed_up
-from kvbench.report.listing import escaped, for_markdown, for_terminal
+from kvbench.report.listing import Listing, escaped, for_markdown, for_terminal
 from kvbench.report.runs import files_of, load
+from kvbench.report.sentences import Answer, Line, answer_for_markdown, answer_for_terminal
 from kvbench.report.terminal import console, text, warn
 
 _MOST_CASES = 10
@@ -90,20 +93,48 @@ def _runs(request: Request) -> list[Run]:
     return [Run(str(path), frame) for path, frame in zip(paths, frames, strict=True)]
 
 
-def _show(comparison: Comparison, conclusion: Conclusion, request: Request) -> None:
-    notes, closing = list(cautions(comparison)), conclusion.line.split("\n")
-    if request.form == "csv":
-        for line in notes:
+def _answer(comparison: Comparison, conclusion: Conclusion, gate: bool) -> Answer:
+    verdict, details = faster_gpu(comparison) if comparison.across_devices else changes(comparison)
+    details = [*details, *(Line(note, "doubt") for note in cautions(comparison))]
+    if gate:
+        details.append(Line(conclusion.line.splitlines()[-1], "bad" if conclusion.code else "plain"))
+    return Answer(verdict, details)
+
+
+def _print(parts: Iterable[Answer | Listing], form: str) -> None:
+    for part in parts:
+        if form == "markdown":
+            typer.echo(answer_for_markdown(part) if isinstance(part, Answer) else for_markdown(part))
+        else:
+            console().print(answer_for_terminal(part) if isinstance(part, Answer) else for_terminal(part))
+
+
+def _print_closing(conclusion: Conclusion, form: str) -> None:
+    for line in conclusion.line.splitlines():
+        if form == "markdown":
+            typer.echo(f"{escaped(line)}\n")
+        else:
+            console().print(text(line, "bold red" if conclusion.code else "bold"))
+
+
+def _show(comparisons: Sequence[Comparison], conclusions: Sequence[Conclusion], request: Request) -> None:
+    """Every answer comes before any table. The closing lines give the outcome again, beside the prompt."""
+    gate, judged = request.fail_slower is not None, list(zip(comparisons, conclusions, strict=True))
+    _print((_answer(comparison, conclusion, gate) for comparison, conclusion in judged), request.form)
+    # Tables that sum up all the runs belong here, between the answers and each comparison's cases.
+    for place, (comparison, conclusion) in enumerate(judged):
+        if place:
+            typer.echo()
+        _print(listings(comparison, None if request.show_all else _MOST_CASES), request.form)
+        _print_closing(conclusion, request.form)
+
+
+def _show_csv(comparisons: Sequence[Comparison], conclusions: Sequence[Conclusion]) -> None:
+    write_csv(comparisons, sys.stdout)
+    for comparison, conclusion in zip(comparisons, conclusions, strict=True):
+        for line in cautions(comparison):
             warn(line)
         typer.echo(conclusion.line, err=True)
-        return
-    tables = listings(comparison, None if request.show_all else _MOST_CASES)
-    if request.form == "markdown":
-        typer.echo("\n".join([*map(for_markdown, tables), *(f"{escaped(line)}\n" for line in notes + closing)]))
-        return
-    out, style = console(), "bold red" if conclusion.code else "bold"
-    for part in (*map(for_terminal, tables), *(text(n, "yellow") for n in notes), *(text(c, style) for c in closing)):
-        out.print(part)
 
 
 def execute(request: Request) -> int:
@@ -118,11 +149,9 @@ def execute(request: Request) -> int:
         )
     conclusions = [gated(each, request.allow_missing) if gate else summed_up(each) for each in comparisons]
     if request.form == "csv":
-        write_csv(comparisons, sys.stdout)
-    for place, (comparison, conclusion) in enumerate(zip(comparisons, conclusions, strict=True)):
-        if place and request.form == "table":
-            typer.echo()
-        _show(comparison, conclusion, request)
+        _show_csv(comparisons, conclusions)
+    else:
+        _show(comparisons, conclusions, request)
     code = min((conclusion.code for conclusion in conclusions if conclusion.code), default=0)
     if code != conclusions[-1].code:  # else the last line would hide it
         place = [conclusion.code for conclusion in conclusions].index(code)

@@ -14,8 +14,9 @@ LEAST_EFFECT = 0.03
 SPEED = ("slower", "unclear", "faster", "same")
 CORRECTNESS = ("newly fails", "no longer checked", "fixed", "newly checked", "still fails")
 UNMATCHED = ("only in A", "no longer timed", "timed another way", "only in B")
+_LOST = ("only in A", "no longer checked", "no longer timed", "timed another way")
 _TEXTS = ("status", "reason", "method", "flags", "departures")
-_FIGURES = ("median_us", "ci_low_us", "ci_high_us", "ceiling_us", "ceiling_pct")
+_FIGURES = ("median_us", "ci_low_us", "ci_high_us", "ceiling_us", "ceiling_pct", "bytes")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,33 @@ class Comparison:
 
     def having(self, *verdicts: str) -> pd.DataFrame:
         return self.pairs[self.pairs["verdict"].isin(verdicts)]
+
+    @property
+    def checked_in_both(self) -> pd.DataFrame:
+        return self.pairs[self.pairs[["a_status", "b_status"]].isin(("pass", *BAD)).all(axis=1)]
+
+    @property
+    def broken(self) -> pd.DataFrame:
+        return self._newly_failing(passed_before=True)
+
+    @property
+    def new_and_failing(self) -> pd.DataFrame:
+        return self._newly_failing(passed_before=False)
+
+    def _newly_failing(self, passed_before: bool) -> pd.DataFrame:
+        """A case that A timed in two ways is in two pairs, and has failed once."""
+        failing = self.having("newly fails").drop_duplicates("b_row")
+        return failing[failing["a_passed"] == passed_before]
+
+    @property
+    def lost(self) -> pd.DataFrame:
+        """What passed in A, and B does not show again."""
+        return self.pairs[self.pairs["verdict"].isin(_LOST) & self.pairs["a_passed"]]
+
+    @property
+    def doubts(self) -> pd.DataFrame:
+        """Over the limit, but too noisy to be called slower."""
+        return self.pairs[(self.pairs["verdict"] == "unclear") & (self.pairs["ratio"] > 1 + self.effect)]
 
     def labels(self, pairs: pd.DataFrame) -> list[str]:
         if pairs.empty:

@@ -119,17 +119,17 @@ def means(comparison: Comparison, most: int | None = None) -> Listing:
 
 
 def listings(comparison: Comparison, most: int | None) -> list[Listing]:
-    """At most `most` cases a table, the largest changes first. What matters most is last, beside the prompt."""
+    """At most `most` cases a table, the largest changes first."""
     timed = comparison.having(*SPEED, "timed")
     parts = [
         _runs(comparison),
+        differences(comparison, "Correctness", CORRECTNESS, most and 2 * most),
+        means(comparison, most and 10 * most),
         *(
             _speeds(comparison, f"{op} ({method})", pairs, most)
             for (op, method), pairs in timed.groupby(["op", "a_method"])
         ),
-        means(comparison, most and 10 * most),
         differences(comparison, "Not compared", UNMATCHED, most and 2 * most),
-        differences(comparison, "Correctness", CORRECTNESS, most and 2 * most),
     ]
     return [part for part in parts if part.rows]
 

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from kvbench.report.comparison import CORRECTNESS, SPEED, UNMATCHED, Comparison
-from kvbench.report.rows import BAD
 
-_LOST = ("only in A", "no longer checked", "no longer timed", "timed another way")
 _WITHOUT_ORDER = {  # neither of two GPUs is the newer state
     "newly fails": "failed on B only",
     "fixed": "failed on A only",
@@ -38,7 +36,7 @@ def summed_up(comparison: Comparison) -> Conclusion:
         return Conclusion(0, f"{tally}.")
     if pairs["a_median_us"].notna().any() and pairs["b_median_us"].notna().any():
         return Conclusion(3, f"No time was compared: {tally}.")
-    if pairs[["a_status", "b_status"]].isin(("pass", *BAD)).all(axis=1).any():
+    if len(comparison.checked_in_both):
         return Conclusion(0, f"{tally}.")
     return Conclusion(3, f"Nothing was compared: {tally}.")
 
@@ -46,8 +44,7 @@ def summed_up(comparison: Comparison) -> Conclusion:
 def gated(comparison: Comparison, allow_missing: bool) -> Conclusion:
     """Passes only if B shows of everything that passed in A that it still does, and within the limit."""
     pairs, gate = comparison.pairs, f"The {comparison.effect * 100:g}% gate"
-    lost = pairs[pairs["verdict"].isin(_LOST) & pairs["a_passed"]]
-    doubts = pairs[(pairs["verdict"] == "unclear") & (pairs["ratio"] > 1 + comparison.effect)]
+    lost, doubts = comparison.lost, comparison.doubts
     if len(worse := comparison.having("slower", "newly fails")):
         code, ending = 1, f"fails: {_tally(worse if allow_missing else pd.concat([worse, lost]))}"
     elif pairs["ratio"].isna().all():

@@ -9,14 +9,16 @@ import pandas as pd
 from kvbench import __version__
 from kvbench.registry import built_in_ops
 from kvbench.report.chart import TEMPLATES
-from kvbench.report.comparison import CORRECTNESS, Run, compare
+from kvbench.report.comparison import CORRECTNESS, Comparison, Run, compare
 from kvbench.report.comparison_tables import differences, distinct, means
 from kvbench.report.figures import COMPUTE_BOUND, MOST_POINTS, accuracy, in_order, throughput, timings
 from kvbench.report.headline import headlines
 from kvbench.report.labels import axes_of, labels_of
 from kvbench.report.listing import Listing, figure, microseconds, shortened
+from kvbench.report.page_summary import summary
 from kvbench.report.rows import BAD, UNCHECKED
 from kvbench.report.runs import CASE
+from kvbench.report.sentences import counted
 
 _MOST_ROWS = 500
 _KINDS = {"pass": "pass", "unsupported": "declined", "skipped": "skipped"} | dict.fromkeys(BAD, "fail")
@@ -123,29 +125,44 @@ def _times(op: str, timed: pd.DataFrame, runs: Sequence[str]) -> Listing:
     return Listing(f"Every timing of {op}{method}", ["case", "impl"], columns, rows, note.strip())
 
 
-def _side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[Listing]]]:
-    first = next((run for run in runs if run.entries["median_us"].count()), runs[0])
-    for other in (run for run in runs if run is not first):
-        comparison = compare(first, other)
-        changes = differences(comparison, "Where correctness differs", CORRECTNESS[:-1], _MOST_ROWS)
-        changes = replace(changes, note=changes.note.replace("--all", "kvbench compare --all"))
-        yield f"A: {first.name}; B: {other.name}", [part for part in (means(comparison), changes) if part.rows]
+def _first_timed(runs: Sequence[Run]) -> Run:
+    return next((run for run in runs if run.entries["median_us"].count()), runs[0])
+
+
+def _comparisons(runs: Sequence[Run]) -> Iterator[Comparison]:
+    """Each run against the first of its own GPU, and that one against the first of all."""
+    first = _first_timed(runs)
+    for run in (run for run in runs if run is not first):
+        first_here = _first_timed([other for other in runs if other.devices == run.devices])
+        yield compare(first if run is first_here else first_here, run)
+
+
+def _side_by_side(comparison: Comparison) -> tuple[str, list[Listing]]:
+    changes = differences(comparison, "Where correctness differs", CORRECTNESS[:-1], _MOST_ROWS)
+    changes = replace(changes, note=changes.note.replace("--all", "kvbench compare --all"))
+    title = f"A: {comparison.a.name}; B: {comparison.b.name}"
+    return title, [part for part in (means(comparison), changes) if part.rows]
+
+
+def _speed(op: str, timed: pd.DataFrame, runs: Sequence[Run]) -> dict[str, Any]:
+    names = [run.name for run in runs if (timed["run"] == run.name).any()]
+    return {
+        "op": op,
+        "contents": f"{counted(timed['case_id'].nunique())}, {counted(timed['impl'].nunique(), 'implementation')}",
+        "figures": [] if op in COMPUTE_BOUND else list(throughput(timed)),
+        "times": _times(op, timed, names),
+        "thinned": len(timed) > MOST_POINTS,
+    }
 
 
 def page(runs: Sequence[Run], warnings: Sequence[str]) -> str:
-    timed, speeds = timings(runs), []
-    for op in _ops(timed):
-        own = timed[timed["op"] == op]
-        figures = [] if op in COMPUTE_BOUND else list(throughput(own))
-        names = [run.name for run in runs if (own["run"] == run.name).any()]
-        speeds.append(
-            {"op": op, "figures": figures, "times": _times(op, own, names), "thinned": len(own) > MOST_POINTS}
-        )
+    timed, comparisons = timings(runs), list(_comparisons(runs))
     return TEMPLATES.get_template("page.html").render(
         version=__version__,
         warnings=warnings,
+        summary=summary(runs, comparisons),
         runs=list(map(_overview, runs)),
-        speeds=speeds,
+        speeds=[_speed(op, timed[timed["op"] == op], runs) for op in _ops(timed)],
         accuracy=list(accuracy(timed)),
-        comparisons=list(_side_by_side(runs)),
+        comparisons=list(map(_side_by_side, comparisons)),
     )
