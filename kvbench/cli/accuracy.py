@@ -26,7 +26,7 @@ def accuracy(
     calibration: Annotated[
         Path | None, Option(metavar="FILE", help="Another text, for the static scales, in place of ours.")
     ] = None,
-    tokens: Annotated[int, Option(min=128, metavar="N", help="The most tokens to measure.")] = 1536,
+    tokens: Annotated[int, Option(min=128, metavar="N", help="The most tokens to measure.")] = 1024,
     context: Annotated[
         int | None, Option(min=16, metavar="N", help="Tokens that the model sees at once; by default 512.")
     ] = None,
