@@ -95,10 +95,8 @@ def _runs(request: Request) -> list[Run]:
 
 def _answer(comparison: Comparison, conclusion: Conclusion, gate: bool) -> Answer:
     verdict, details = faster_gpu(comparison) if comparison.across_devices else changes(comparison)
-    details = [*details, *(Line(note, "doubt") for note in cautions(comparison))]
-    if gate:
-        details.append(Line(conclusion.line.splitlines()[-1], "bad" if conclusion.code else "plain"))
-    return Answer(verdict, details)
+    outcome = [Line(conclusion.line.splitlines()[-1], "bad" if conclusion.code else "plain")] if gate else []
+    return Answer(verdict, [*outcome, *details, *(Line(note, "doubt") for note in cautions(comparison))])
 
 
 def _print(parts: Iterable[Answer | Listing], form: str) -> None:

@@ -13,7 +13,7 @@ from kvbench.report.figures import COMPUTE_BOUND
 from kvbench.report.rows import BAD
 from kvbench.report.sentences import Answer, Line, counted, factor, listed
 
-_AGREEMENT = 1.05  # within this factor, an op's lead is its ceiling's
+_AGREEMENT = 0.05  # within this fraction, an op's lead is its ceiling's
 _NEAR_PCT = 50  # below this share of the ceiling, a kernel's time is set by something else
 _LAUNCH_US = 3  # a copy this short mostly waits, whatever the memory's speed
 _SMALL_MIB, _LARGE_MIB = 1, 128
@@ -43,19 +43,19 @@ def _fastest(comparison: Comparison) -> pd.DataFrame:
     return cases.assign(ratio=cases["b_median_us"] / cases["a_median_us"])
 
 
-def _reason(op: str, cases: pd.DataFrame) -> str:
+def _reason(lead: _Lead, cases: pd.DataFrame) -> str:
+    """`cases` are those of the op that have a ceiling on both GPUs."""
     if cases.empty:
         return "unknown"
     a_pct, b_pct = (100 * geometric_mean(cases[f"{side}_ceiling_us"] / cases[f"{side}_median_us"]) for side in "ab")
-    agrees = 1 / _AGREEMENT <= a_pct / b_pct <= _AGREEMENT
-    if agrees and op in COMPUTE_BOUND and not _is_level(_ceiling_ratio(cases), _AGREEMENT - 1):
-        return "arithmetic"  # no whole model comes near a bare matrix product
+    # A ceiling explains a lead only if it moves with it, and accounts for over half of it.
+    explains = _is_level(a_pct / b_pct, _AGREEMENT) and lead.ceiling**2 > lead.kernel
+    if explains and lead.op in COMPUTE_BOUND:
+        return "arithmetic"  # whatever its share: no whole model comes near a bare matrix product
     if max(a_pct, b_pct) < _NEAR_PCT:
         return "other"
-    if not agrees:
+    if not explains:
         return "kernel"
-    if op in COMPUTE_BOUND:
-        return "arithmetic"
     return "latency" if cases[["a_ceiling_us", "b_ceiling_us"]].min(axis=1).max() < _LAUNCH_US else "memory"
 
 
@@ -76,7 +76,7 @@ def _by_op(cases: pd.DataFrame, a: str, b: str, effect: float) -> Iterator[Line]
             continue
         winner, power = (a, 1) if ratio > 1 else (b, -1)
         lead = _Lead(str(op), ratio**power, _ceiling_ratio(with_ceilings) ** power)
-        leads[winner, _reason(str(op), with_ceilings)].append(lead)
+        leads[winner, _reason(lead, with_ceilings)].append(lead)
     for (winner, reason), ops in sorted(leads.items(), key=lambda group: -max(lead.kernel for lead in group[1])):
         ops.sort(key=lambda lead: -lead.kernel)
         ceiling = math.prod(lead.ceiling for lead in ops) ** (1 / len(ops))

@@ -54,14 +54,15 @@ def _standing(impl: str, timed: pd.DataFrame) -> str:
     own = timed[timed["impl"] == impl]
     timer = min(own["timer"].unique(), key=lambda name: (*TIMERS, name).index(name))
     own, key = own[own["timer"] == timer], ["case_id", "seed", "method"]
-    rivals = timed[timed["impl"] != impl].groupby(key)["median_us"].min().rename("rival_us")
+    others = timed[~timed["impl"].isin((impl, "torch"))]  # a lead over the plain baseline would flatter any kernel
+    rivals = others.groupby(key)["median_us"].min().rename("rival_us")
     raced = own.join(rivals, on=key, how="inner")
     leads, shares = raced["rival_us"] / raced["median_us"], own["ceiling_pct"].dropna()
     parts = []
     if len(leads):
         spread = f", from {factor(leads.min())} to {factor(leads.max())}" if len(leads) > 1 else ""
         mean = factor(geometric_mean(leads))
-        parts.append(f"is {mean} times as fast as the best other implementation ({counted(len(leads))}{spread})")
+        parts.append(f"is {mean} times as fast as the best other kernel ({counted(len(leads))}{spread})")
     if len(shares):
         parts.append(f"reaches a median {shares.median():.0f}% of the ceiling")
     return f"{impl} {', and '.join(parts)}, by the {timer} timer" if parts else ""

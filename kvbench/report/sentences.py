@@ -28,7 +28,7 @@ def counted(count: int, noun: str = "case") -> str:
 
 
 def listed(words: Sequence[str], most: int = 2 * MOST_NAMED) -> str:
-    shown = [*words[:most], f"{len(words) - most:,} more"] if len(words) > most else words
+    shown = [*words[:most], f"{len(words) - most:,} more"] if len(words) > most + 1 else words
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 

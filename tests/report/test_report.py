@@ -59,6 +59,19 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     assert "nvfp4: 20.3 dB, 44.60 µs, 1,152 bytes a token" in hints
 
 
+def test_the_page_opens_with_its_summary_and_folds_the_plots_away(browser, tmp_path):
+    rows = [row for row in published() if (row["op"], row["impl"]) == ("kv_gather", "triton")]
+    assert invoke("report", save(tmp_path / "a.csv", rows), "--out", tmp_path / "report.html").exit_code == 0
+    page = browser.new_page(viewport={"width": 360, "height": 640})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.inner_text("h1 + #summary").startswith(f"Nothing failed in {len(rows)} checked cases.")
+    summary = page.locator("#summary").bounding_box()
+    assert summary["y"] + summary["height"] < 640
+    assert page.locator("svg:visible").count() == 0
+    page.click("#op-kv_gather > summary")
+    assert page.locator("svg:visible").count() == page.locator("#op-kv_gather svg").count() > 0
+
+
 def test_two_gpus_and_hostile_names_in_a_browser(browser, tmp_path):
     names = [*HOSTILE, SCRIPT, LONG]
     own = [row for row in published() if (row["op"], row["impl"], row["quant"]) == ("kv_write", "vllm", "fp8_e4m3")][:3]
