@@ -18,6 +18,9 @@ HARNESS = [
 AXES = {name for op in OPS.values() for name in op.defaults} - set(EVERY_OPS_AXES)
 # By the start of a module's path: words that have a meaning of their own there, and are also some op's axis.
 OTHER_MEANINGS = {
+    "accuracy/command": {"context", "tokens"},  # of the measured text
+    "accuracy/formats": {"group"},  # a rule for scales
+    "accuracy/tables": {"model"},  # the one that was measured
     "core/axes": {"shape"},  # a random stream
     "core/call": {"position"},  # a fault's
     "core/facts": {"layout", "values"},  # aspects of any tensor

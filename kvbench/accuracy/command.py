@@ -56,6 +56,8 @@ def _remarks(found: Findings, setting: dict[str, Any], is_whole: bool, window: o
         f"pieces of up to {setting['context']:,}, in {setting['model_dtype']} on {setting['device']}. Static scales "
         f"are from {setting['calibration_tokens']:,} tokens of {setting['calibration']}."
     )
+    if setting["tokens"] > setting["context"]:
+        yield "The errors of K, V and attention are from the first piece."
     if isinstance(window, int) and window >= min(setting["context"], setting["tokens"]):
         yield f"No piece is longer than the model's window of {window:,} tokens; --context sets their length."
     for name, reason in found.refusals.items():

@@ -1,5 +1,6 @@
 """`accuracy`, on tiny seeded models whose tokens are bytes."""
 
+import inspect
 import math
 import re
 import shutil
@@ -87,10 +88,12 @@ def test_a_token_takes_the_bytes_that_the_cache_ops_give_it(measured, name):
 def test_the_figures_of_int8_equal_those_worked_out_by_hand(folder, measured):
     """The scales come from the other text, and the keys from transformers' own cache, after the rotation."""
     model, rows, ids = llama(), measured[1], ids_of(folder, corpus.MEASURED)
-    others = model(ids_of(folder, folder / "other.txt")).past_key_values.layers
+    argument = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    others, kept = transformers.DynamicCache(), transformers.DynamicCache()
+    model(ids_of(folder, folder / "other.txt"), **{argument: others})
 
     def stored(layer, side, values):
-        scale = getattr(others[layer], side).abs().max() / 127
+        scale = getattr(others.layers[layer], side).abs().max() / 127
         return (values / scale).round().clamp(-128, 127) * scale
 
     class Int8Cache(transformers.DynamicCache):
@@ -99,8 +102,9 @@ def test_the_figures_of_int8_equal_those_worked_out_by_hand(folder, measured):
 
     outputs = []
     model.model.layers[0].self_attn.o_proj.register_forward_pre_hook(lambda _, inputs: outputs.append(inputs[0]))
-    exact, changed = model(ids, labels=ids), model(ids, labels=ids, past_key_values=Int8Cache())
-    for number, layer in enumerate(exact.past_key_values.layers):
+    exact, changed = (model(ids, labels=ids, **{argument: cache}) for cache in (kept, Int8Cache()))
+    assert len(kept.layers) == LAYERS
+    for number, layer in enumerate(kept.layers):
         for column, side, values in ("k_snr_db", "keys", layer.keys), ("v_snr_db", "values", layer.values):
             wanted = decibels(values, stored(number, side, values))
             assert float(rows["int8", str(number)][column]) == pytest.approx(wanted, abs=0.01)
