@@ -19,13 +19,14 @@ from kvbench.cli.report import report
 from kvbench.cli.repro import repro
 from kvbench.cli.schema import schema
 from kvbench.cli.selftest import selftest
+from kvbench.cli.step import step
 from kvbench.cli.targets import targets
 from kvbench.cli.verify import verify
 
 app = typer.Typer(
     cls=Program, add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-_RUNNING = (verify, fuzz, replay, bench, repro)
+_RUNNING = (verify, fuzz, replay, bench, step, repro)
 for _command in (*_RUNNING, compare, report, headline, merge, selftest, targets, ops, schema, golden):
     app.command()(_command)
 

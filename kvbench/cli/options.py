@@ -40,7 +40,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="List the cases and their memo
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Seed of the input data, in place of the config's.")]
 Workers = Annotated[int | None, Option(min=1, max=256, metavar="N", help="Processes that verify; by default up to 16.")]
 Model = Annotated[
-    str | None, Option(metavar="config.json", help="Take heads, head size and experts from a Hugging Face config.")
+    str | None, Option(metavar="NAME", help="Take a model's shapes: a Hugging Face name, a config.json or its folder.")
 ]
 Tp = Annotated[int | None, Option("--tp", min=1, metavar="N", help="With --model: the shapes of one of N ranks.")]
 Timeout = Annotated[

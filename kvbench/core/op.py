@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kvbench.core.call import Call
     from kvbench.core.given import Given
     from kvbench.core.model_config import ModelAxes, ModelConfig
+    from kvbench.core.model_layers import Layer, StepShare
     from kvbench.core.random import Random
 
 Ceiling = Literal["copy", "fill", "read", "matmul"]
@@ -81,6 +82,7 @@ class Op:
     most_effort: ClassVar[float] = math.inf  # suites leave out the pairs of probes that would take more
     ordinary: ClassVar[Sequence[Mapping[str, Any]]] = ({},)  # the cases that a quick test of one's own would try
     position: ClassVar[int] = 1000  # in lists of ops
+    step_position: ClassVar[int] = 1000  # among a layer's calls, if it has `from_layer`
     plots: ClassVar[int] = 0  # how many of its charts `kvbench headline --plot` draws
 
     def __init_subclass__(cls) -> None:
@@ -133,3 +135,10 @@ class Op:
     def from_model(self, model: "ModelConfig") -> "dict[str, Any] | ModelAxes":
         """Its axes for a Hugging Face config. Raises `Unsupported` if the model has nothing for this op."""
         raise Unsupported("that op takes nothing from a model's config")
+
+    def from_layer(self, layer: "Layer") -> "StepShare | str | None":
+        """Its call in one layer of a decoding step, or None if the layer makes none.
+
+        Text says what the layer does in its place. Raises `Unsupported` if the layer makes a call that no case is like.
+        """
+        return None

@@ -233,11 +233,18 @@ class OpInfo:
             raise self.mistake(place_of(self.definition.arguments), 'no tensor has the role "output" or "inout"')
         return everything | given
 
-    def from_model(self, model: Any) -> Any:
-        """Raises Unsupported if the model has nothing for the op."""
-        with self.own_code(self.definition.from_model):
+    def _asked(self, method: Any, config: Any) -> Any:
+        with self.own_code(method):
             try:
-                return self.definition.from_model(model)
+                return method(config)
             except Unsupported as error:
                 nothing = error
         raise nothing
+
+    def from_model(self, model: Any) -> Any:
+        """Raises Unsupported if the model has nothing for the op."""
+        return self._asked(self.definition.from_model, model)
+
+    def from_layer(self, layer: Any) -> Any:
+        """Raises Unsupported if no case of the op is like the layer's call."""
+        return self._asked(self.definition.from_layer, layer)

@@ -1,8 +1,11 @@
 """One adapter an engine: a module with a function for each op that it has. This list loads without torch."""
 
+import ast
 import importlib.metadata
+import importlib.util
 from functools import cache
 from itertools import permutations
+from pathlib import Path
 from typing import NamedTuple
 
 ENTRY_POINTS = "kvbench.adapters"
@@ -48,3 +51,24 @@ def engines() -> dict[str, Engine]:
 def peers() -> tuple[str, ...]:
     """All that a kernel can be raced against."""
     return (*engines(), *PAIRINGS)
+
+
+@cache
+def _names_in_adapter(name: str) -> set[str]:
+    """Read from its source, since importing an engine takes many seconds."""
+    names = set()
+    for node in ast.parse(Path(__file__).with_name(f"{name}.py").read_text()).body:
+        if isinstance(node, ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Assign):
+            names |= {part.id for target in node.targets for part in ast.walk(target) if isinstance(part, ast.Name)}
+    return names
+
+
+def installed_engines(op: str) -> list[str]:
+    """Those whose adapter has the op. A package's own adapter is taken to have it, and declines if not."""
+    return [
+        name
+        for name, engine in engines().items()
+        if (name not in _BUILT_IN or op in _names_in_adapter(name)) and importlib.util.find_spec(engine.package)
+    ]

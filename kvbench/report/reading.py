@@ -14,7 +14,7 @@ from kvbench.core.errors import UsageError
 from kvbench.core.op_info import value_type
 from kvbench.registry import built_in_ops
 from kvbench.report.numbers import decimal_mark, plain_number, simple_numbers
-from kvbench.report.rows import DETAILS, SCHEMA, STATUSES
+from kvbench.report.rows import DETAILS, SCHEMA, STATUSES, STEP_WHOLES
 from kvbench.report.sheet import CASE_ID, REQUIRED, read_sheet
 
 TIMES = ("median_us", "ci_low_us", "ci_high_us")
@@ -22,7 +22,7 @@ REALS = (
     *(*TIMES, "host_us", "gb_per_s", "ceiling_us", "ceiling_pct"),
     *("max_error", "snr_db", "bound_pct", "bytes_per_token", "timeout_s"),
 )
-WHOLES = ("samples", "bytes", "sm_clock_mhz", "memory_clock_mhz", "plan_row", "plan_rows")
+WHOLES = ("samples", "bytes", "sm_clock_mhz", "memory_clock_mhz", "plan_row", "plan_rows", *STEP_WHOLES)
 
 
 def _ops_by_type(name: str) -> dict[object, list[str]]:

@@ -15,12 +15,16 @@ UNCHECKED = ("unsupported", "skipped")
 TIMERS = ("isolated", "graph", "cupti")  # the fairest first
 
 _IDENTITY = ("schema", "case_id", "op", "impl", "seed", "status", "reason")
+# What a row counts for in the tables of `kvbench step`.
+STEP_TEXTS = ("steps", "step_model", "step_shapes", "step_line", "step_lines", "step_gaps", "step_remarks")
+STEP_WHOLES = ("step_tp", "step_layers", "step_kv_bytes", "step_kv_kept_bytes")
 DETAILS = (
     *("fault_kind", "fault_in", "occasion", "tuning", "timeout_s"),
     *("median_us", "ci_low_us", "ci_high_us", "samples", "host_us", "timer", "cache"),
     *("bytes", "gb_per_s", "ceiling_us", "ceiling_pct", "flags"),
     *("max_error", "snr_db", "bound_pct", "bytes_per_token", "departures", "sanitizer"),
     *("op_source", "op_version", "case_label", "no_work", "suite_depth", "dump"),
+    *(*STEP_TEXTS, *STEP_WHOLES),
     *("plan", "plan_row", "plan_rows", "shard", "shard_rows", "partition"),
     *("backend", "device", "device_index", "arch", "driver", "sm_clock_mhz", "memory_clock_mhz"),
     *("commit", "kvbench_version", "torch_version", "triton_version", "impl_version", "time"),

@@ -11,6 +11,8 @@ from rich.text import Text
 from kvbench.report.failures import Failures
 from kvbench.report.rows import BAD, STATUSES, UNCHECKED, Row
 from kvbench.report.speeds import speeds
+from kvbench.report.step_listing import for_a_terminal
+from kvbench.report.step_table import step_tables
 from kvbench.report.terminal import table, text
 
 _MOST_REASONS = 10
@@ -43,6 +45,7 @@ class Summary:
         self._returning: dict[str, None] = {}
         self._failures = Failures()
         self._timed: list[Row] = []
+        self._steps: list[Row] = []
         self._device, self._interpreted = "", False
 
     def add(self, row: Row, expected: bool = False) -> None:
@@ -60,6 +63,8 @@ class Summary:
             self._failures.add(row)
         if row.status in UNCHECKED:
             self._reasons[row.impl, row.status, row.reason] += 1
+        if "steps" in row.details:
+            self._steps.append(row)
         elif row.status == "pass" and "median_us" in row.details:
             self._timed.append(row)
 
@@ -86,3 +91,8 @@ class Summary:
             console.print(text(f"{impl} was judged on the tensors that it returns, as it left outputs unwritten."))
         if self._device.startswith("cpu"):
             console.print(text((_INTERPRETED if self._interpreted else "") + _CPU_BLIND_SPOTS, "yellow"))
+        steps = sorted(self._steps, key=lambda row: row.number)
+        for step in step_tables(
+            {"op": row.case.op.name, "impl": row.impl, "status": row.status, **row.details} for row in steps
+        ):
+            console.print(for_a_terminal(step, console.width))

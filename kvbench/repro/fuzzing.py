@@ -115,7 +115,7 @@ def execute(request: Request) -> int:
         impls=request.impls or (),
         assignments=request.settings or (),
         seed=request.seed,
-        model=Path(request.model) if request.model else None,
+        model=request.model or None,
         tp=request.tp,
         depth="quick",
     )

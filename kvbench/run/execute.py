@@ -57,7 +57,7 @@ def _run(plan: Plan, request: Request, out: Console) -> int:
             jobs, conclusion.suites = jobs_of(plan, runner)
         if timer and not runner.on_gpu and not request.impls:  # else there might be nothing to time
             jobs = [replace(job, impls=tuple(dict.fromkeys((*job.impls, "torch")))) for job in jobs]
-        log = ResultLog(jobs, timer, request.own_shard, request.partition, plan.depth)
+        log = ResultLog(jobs, timer, request.own_shard, request.partition, plan.depth, plan.columns)
         with closing(ResultsFile(path, request.overwrite or request.resume)) as file:
             kept = resumed_rows(path, log, runner, plan.ops, warn) if request.resume else []
             file.begin(plan.ops, kept)

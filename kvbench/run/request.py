@@ -65,12 +65,12 @@ class Request:
     overwrite: bool
     resume: bool
     junit: str | None
-    shard: str | None
-    slurm: bool
-    shards: int | None
-    partitions: Sequence[str] | None
-    gpu_types: Sequence[str] | None
-    sbatch: Sequence[str] | None
+    shard: str | None = None
+    slurm: bool = False
+    shards: int | None = None
+    partitions: Sequence[str] | None = None
+    gpu_types: Sequence[str] | None = None
+    sbatch: Sequence[str] | None = None
     known: str | None = None
     depth: str | None = None
     sanitize: bool = False
@@ -133,7 +133,7 @@ class Request:
             assignments=self.settings or (),
             seed=self.seed,
             cache=self.cache and str(self.cache),
-            model=Path(self.model) if self.model else None,
+            model=self.model or None,
             tp=self.tp,
             depth=None if configs else str(self.depth or "standard"),
         )

@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from kvbench.core.errors import UsageError
 from kvbench.report.rows import TIMERS, Row
@@ -36,9 +37,15 @@ def timer_of(row: Row) -> str | None:
 
 class ResultLog:
     def __init__(
-        self, jobs: Sequence[Job], timer: str | None, shard: Shard, partition: str = "", depth: str = ""
+        self,
+        jobs: Sequence[Job],
+        timer: str | None,
+        shard: Shard,
+        partition: str = "",
+        depth: str = "",
+        case_columns: Mapping[Case, Mapping[str, Any]] | None = None,
     ) -> None:
-        self._jobs, self._timer = shard.share_of(jobs), timer
+        self._jobs, self._timer, self._case_columns = shard.share_of(jobs), timer, case_columns or {}
         self._open: dict[tuple[Case, str], dict[str, int]] = {}  # each row's number, by cache state
         mine, digest, number = {job.case for job in self._jobs}, hashlib.sha256(), 0
         for job in jobs:
@@ -60,7 +67,8 @@ class ResultLog:
     def enter(self, row: Row) -> Row:
         """The row with its number. It is owed no longer."""
         number = self._open[row.case, row.impl].pop(row.cache)
-        return replace(row, details=row.details | self._columns | {"plan_row": number})
+        own = self._case_columns.get(row.case, {})
+        return replace(row, details={**row.details, **self._columns, **own, "plan_row": number})
 
     def enter_stored(self, row: Row) -> Row:
         """As `enter`, for a row of an earlier run, whose config may have held fewer cases."""

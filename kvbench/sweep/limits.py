@@ -8,3 +8,4 @@ CASES = 1_000_000  # before `exclude` and doubles are taken out
 EXCLUDES = 1_000_000
 LOOKUPS = 50_000_000  # combinations, times the different sets of axes that `include` and `exclude` match them on
 IMPLS = 256
+STEPS = 1000  # of `kvbench step`: batches, times contexts, times the combinations of --set

@@ -1,8 +1,8 @@
 """`--model`: reads a Hugging Face config, and asks each op what it takes from it."""
 
-import json
-import os
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,13 @@ from typing import Any
 from kvbench.core.declare import Unsupported
 from kvbench.core.errors import UsageError
 from kvbench.core.model_config import ModelAxes, ModelConfig
+from kvbench.core.model_layers import Layer, layers_of
 from kvbench.core.op_info import OpInfo, place_of
-from kvbench.core.text import read_text
-from kvbench.sweep import limits
 from kvbench.sweep.cases import spelled
 from kvbench.sweep.matrix import Matrix, Values
+from kvbench.sweep.model_classes import language_model
+from kvbench.sweep.model_files import config_named
 from kvbench.sweep.spelling import axis_value
-
-_TEXT_PARTS = ("thinker_config", "text_config", "llm_config", "language_config", "decoder")
 
 
 @dataclass(frozen=True)
@@ -26,58 +25,67 @@ class Shape:
     presets: Values = field(default_factory=dict)  # for cases that do not set these themselves
 
 
-def _language_model(config: dict[str, Any]) -> dict[str, Any]:
-    for name in _TEXT_PARTS:
-        if isinstance(config.get(name), dict):
-            config = config[name]
-    for name in ("attn_config", "ffn_config"):  # MPT and DBRX
-        if isinstance(config.get(name), dict):
-            config = config[name] | config
-    return config
+def read_model(given: str | Path, tp: int, explicit: Collection[str]) -> tuple[ModelConfig, list[str]]:
+    """With what the user should know of how it was read."""
+    model, trouble = language_model(config_named(str(given)), str(given), tp, explicit)
+    return model, [f"--model: {trouble}, so only the fields in the file are read"] if trouble else []
 
 
-def read_model(given: Path, tp: int, explicit: Collection[str]) -> ModelConfig:
-    path = given / "config.json" if os.path.isdir(given) else given
+def checked_axes(op: OpInfo, axes: Mapping[str, Any], model: ModelConfig) -> Values:
+    """The axes that an op has taken from the model, read as a config's would be."""
     try:
-        config = json.loads(read_text(path, limits.MODEL_CONFIG_MIB))
+        return {name: axis_value(op, name, spelled(value)) for name, value in axes.items()}
     except UsageError as error:
-        raise UsageError(f"--model takes a config.json or its folder; {error}") from None
-    except json.JSONDecodeError as error:
-        raise UsageError(f"--model {path}:{error.lineno}: not valid JSON: {error.msg}") from None
-    except (RecursionError, ValueError):
-        raise UsageError(f"--model {path}: it is nested too deeply, or has a number too long to read") from None
-    if not isinstance(config, dict):
-        raise UsageError(f"--model {path}: not a Hugging Face config, which is a JSON object")
-    return ModelConfig(_language_model(config), path, tp, explicit)
+        raise UsageError(f"--model {model.name}, for {op.name}: {error}") from None
 
 
-def _shape_for(op: OpInfo, model: ModelConfig) -> tuple[Shape, str]:
-    """With the words for it. The axes that `--set` gives are left out."""
+def _taken(op: OpInfo, model: ModelConfig) -> ModelAxes:
+    """The axes that `--set` gives are left out."""
     taken = op.from_model(model)
     taken = taken if isinstance(taken, ModelAxes) else ModelAxes(taken)
     if not isinstance(taken.axes, dict) or taken.axes.keys() - op.own_axes.keys():
         raise op.mistake(place_of(op.definition.from_model), "`from_model` must return a dict of the op's axes")
-    texts = {name: spelled(value) for name, value in taken.axes.items() if name not in model.explicit}
-    try:
-        overrides = {name: [axis_value(op, name, text)] for name, text in texts.items()}
-    except UsageError as error:
-        raise UsageError(f"--model {model.path}, for {op.name}: {error}") from None
-    presets = {name: value for name, value in taken.presets.items() if name not in model.explicit}
-    said = " ".join(f"{name}={text}" for name, text in texts.items()) or "nothing that --set does not replace"
-    return Shape(overrides, presets), "; ".join(filter(None, [said, taken.remark]))
+    axes, presets = (
+        {name: value for name, value in part.items() if name not in model.explicit}
+        for part in (taken.axes, taken.presets)
+    )
+    return ModelAxes(checked_axes(op, axes, model), presets, taken.remark)
+
+
+def _layers_axes(op: OpInfo, layers: Sequence[Layer]) -> list[tuple[Values, int]]:
+    """Each shape that some layers give the op, with how many do, the commonest first."""
+    found = Counter[tuple[tuple[str, Any], ...]]()
+    for layer in layers:
+        with suppress(Unsupported, UsageError):
+            found[tuple(_taken(op, layer).axes.items())] += 1
+    return [(dict(axes), count) for axes, count in found.most_common()]
+
+
+def _shape_for(op: OpInfo, model: ModelConfig, layers: Sequence[Layer]) -> tuple[Shape, str]:
+    """With the words for it."""
+    taken, by_layer = _taken(op, model), _layers_axes(op, layers)
+    main = taken.axes if not by_layer or any(axes == taken.axes for axes, _ in by_layer) else by_layer[0][0]
+    said = " ".join(f"{name}={spelled(value)}" for name, value in main.items())
+    words = [said or "nothing that --set does not replace", taken.remark]
+    for axes, count in by_layer:
+        if flags := [f"--set {name}={spelled(value)}" for name, value in axes.items() if value != main.get(name)]:
+            words.append(f"for {count} of its layers, add {' '.join(flags)}")
+    return Shape({name: [value] for name, value in main.items()}, taken.presets), "; ".join(filter(None, words))
 
 
 def model_shapes(
     model: ModelConfig, ops: Sequence[OpInfo], wanted: Collection[str]
 ) -> tuple[dict[str, Shape], list[str]]:
     """The shape of each op that the model has something for, and what the user should know of it."""
-    shapes, lacks = {}, []
+    shapes, lacks, layers = {}, [], []
     told: dict[str, list[str]] = {}
+    with suppress(UsageError):  # one op's shapes do not depend on how many layers have them
+        layers = [layer for layer in layers_of(model) if layer.attends]
     for op in ops:
         try:
-            shapes[op.name], words = _shape_for(op, model)
+            shapes[op.name], words = _shape_for(op, model, layers)
         except Unsupported as error:
-            lacks.append(UsageError(f"--model {model.path} has nothing for {op.name}: {error}"))
+            lacks.append(UsageError(f"--model {model.name} has nothing for {op.name}: {error}"))
             if op.name in wanted:
                 raise lacks[-1] from None
             words = f"left out, as {error}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from kvbench.core.axes import BadFile
 from kvbench.core.errors import OpError, UsageError, suggestion
@@ -37,6 +38,7 @@ class Plan:
     suites: list[SuiteOrder] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # what --set or --model made impossible, by reason
     notes: list[str] = field(default_factory=list)  # what the user should know of it, such as what --model gave
+    columns: dict[Case, dict[str, Any]] = field(default_factory=dict)  # more cells for a case's rows
 
     @property
     def depth(self) -> str:
@@ -52,7 +54,7 @@ class Plan:
         return list(dict.fromkeys((name, suite.op) for suite in self.suites for name in suite.impls) | listed)
 
 
-def _settings(assignments: Sequence[str], ops: Sequence[OpInfo]) -> dict[str, list[str]]:
+def settings_in(assignments: Sequence[str], ops: Sequence[OpInfo]) -> dict[str, list[str]]:
     known = list(dict.fromkeys(name for op in ops for name in op.own_axes))
     settings = {}
     for assignment in assignments:
@@ -147,7 +149,7 @@ def make_plan(
     assignments: Sequence[str] = (),
     seed: int | None = None,
     cache: str | None = None,
-    model: Path | None = None,
+    model: str | Path | None = None,
     tp: int | None = None,
     depth: str | None = None,
 ) -> Plan:
@@ -161,10 +163,12 @@ def make_plan(
     if len(set(chosen) or {name for sweep in sweeps for name in sweep.impls}) > limits.IMPLS:
         raise UsageError(f"the run has more implementations than the limit of {limits.IMPLS}")
     present = wanted if depth else _distinct(sweep.op for sweep in sweeps)
-    settings, plan = _settings(assignments, present), Plan()
+    settings, plan = settings_in(assignments, present), Plan()
     shapes = {op.name: Shape() for op in present}
     if model is not None:
-        shapes, plan.notes = model_shapes(read_model(model, tp or 1, settings), present, [op.name for op in wanted])
+        config, remarks = read_model(model, tp or 1, settings)
+        shapes, notes = model_shapes(config, present, [op.name for op in wanted])
+        plan.notes = notes + remarks
     for op in (op for op in present if op.name in shapes):
         shapes[op.name] = replace(shapes[op.name], overrides=shapes[op.name].overrides | _overrides(op, settings))
         if depth:

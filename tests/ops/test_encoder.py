@@ -88,6 +88,20 @@ def test_the_reference_agrees_with_transformers(model):
     assert outcome.status == "pass", outcome.reason
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"feed_forward_proj": "gated-gelu", "dense_act_fn": "relu"},
+        {"feed_forward_proj": "relu", "dense_act_fn": "gelu_pytorch_tanh", "is_gated_act": True},
+    ],
+)
+def test_a_t5s_own_activation_wins_over_feed_forward_proj(monkeypatch, fields):
+    name = f"seeded:t5-{fields['dense_act_fn']}"
+    monkeypatch.setitem(SEEDED, name, SEEDED["seeded:t5-tiny"] | fields)
+    outcome = run("encoder", "transformers", model=name, dtype="fp32")
+    assert outcome.status == "pass", outcome.reason
+
+
 def golden_from_transformers(name, sentences, folder):
     from transformers import AutoModel
 

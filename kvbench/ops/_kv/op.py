@@ -23,7 +23,12 @@ FEATURES = {
 }
 SEQUENCE_BATCHES = ({"seqs": 7, "seq_len": 5}, {"seqs": 5, "seq_len": 400})
 EVEN_SEQUENCES = {"seqs": 2, "seq_len": 64, "lengths": "equal"}
-_OTHER_LAYERS = ("per_layer_config", "global_head_dim", "swa_head_dim", "swa_num_key_value_heads")
+_OTHER_LAYERS = (
+    *("per_layer_config", "global_head_dim", "swa_head_dim", "swa_num_key_value_heads"),
+    "attention_other_setting",
+)
+# Gemma 4's attention_k_eq_v is not this: it shares the projection, and then rotates K alone.
+_K_IS_ALSO_V = ("deepseek_v4",)
 # Finding a token's place takes as long as checking this many elements.
 _TOKEN_EFFORT = 64
 
@@ -51,12 +56,15 @@ def outline_of_scales(case: KVAxes, blocks: int, block_size: int) -> dict[str, O
 def cache_shape_of(model: ModelConfig) -> ModelAxes:
     heads, v_head_dim = model.kv_share(), None
     if latent := model.size("kv_lora_rank"):
+        if model.get("qk_rope_head_dim") is None:
+            raise model.refusal("it has a kv_lora_rank but no qk_rope_head_dim, and a cached row holds both")
         head_dim = latent + model.size("qk_rope_head_dim")
     else:
         head_dim = model.head_size(model.attention_heads())
         if model.size("v_head_dim") not in (0, head_dim):
             v_head_dim = model.size("v_head_dim")
-    axes = {"heads": heads, "head_dim": head_dim, "v_head_dim": v_head_dim, "k_only": bool(latent)}
+    k_only = bool(latent) or model.family in _K_IS_ALSO_V
+    axes = {"heads": heads, "head_dim": head_dim, "v_head_dim": None if k_only else v_head_dim, "k_only": k_only}
     if other := next((name for name in _OTHER_LAYERS if model.get(name)), None):
         return ModelAxes(axes, remark=f"some layers may differ: see its {other}")
     if heads > 1 and not model.size(*KV_HEADS):

@@ -46,6 +46,8 @@ class RowAxes(Axes):
 
 def rows_of_model(model: ModelConfig) -> dict[str, Any]:
     picks = {name: size for name, size in gates.experts_of(model).items() if name == "top_k"}
-    if not (hidden := model.size("moe_latent_size", *HIDDEN)):
-        raise Unsupported("it does not state its hidden size")
+    # Some models narrow a token before its experts. Elsewhere, moe_hidden_size may be an expert's inner size.
+    narrowed = model.size("moe_hidden_size" if model.family == "muse_spark_text" else "moe_latent_size")
+    if not (hidden := narrowed or model.size(*HIDDEN)):
+        raise Unsupported("it does not state its hidden_size")
     return picks | {"hidden": hidden}

@@ -34,6 +34,12 @@ SEEDED: dict[str, dict[str, Any]] = {
 }
 BART_POSITION_OFFSET = 2
 _MOST_LAYERS = 1024
+# transformers has several names for one function.
+_ACTIVATIONS = {
+    "relu": "relu",
+    **dict.fromkeys(["gelu", "gelu_python"], "gelu"),
+    **dict.fromkeys(["gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"], "gelu_new"),
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,13 @@ def _size(config: dict[str, Any], key: str, default: int | None = None) -> int:
     return value
 
 
+def _activation(config: dict[str, Any], key: str, default: str) -> str:
+    name = config.get(key) or default
+    if str(name) not in _ACTIVATIONS:
+        raise UsageError(f"the activation is {name!r}, but {key} must be relu, gelu or gelu_new")
+    return _ACTIVATIONS[name]
+
+
 def shape_of(config: dict[str, Any]) -> Shape:
     family = config.get("model_type")
     if family not in ("t5", "bart"):
@@ -98,14 +111,16 @@ def shape_of(config: dict[str, Any]) -> Shape:
     common = family, _size(config, "vocab_size"), hidden
     if family == "t5":
         projection = str(config.get("feed_forward_proj", "relu"))
+        implied = "gelu_new" if projection == "gated-gelu" else projection.removeprefix("gated-")
+        gated = config.get("is_gated_act")  # this and dense_act_fn win over feed_forward_proj, as in transformers
         shape = Shape(
             *common,
             heads=_size(config, "num_heads"),
             head_dim=_size(config, "d_kv"),
             inner=_size(config, "d_ff"),
             layers=_size(config, "num_layers"),
-            activation="gelu_new" if projection == "gated-gelu" else projection.removeprefix("gated-"),
-            gated=projection.startswith("gated-"),
+            activation=_activation(config, "dense_act_fn", implied),
+            gated=projection.startswith("gated-") if gated is None else bool(gated),
             epsilon=config.get("layer_norm_epsilon", 1e-6),
             buckets=_size(config, "relative_attention_num_buckets", 32),
             max_distance=_size(config, "relative_attention_max_distance", 128),
@@ -117,12 +132,10 @@ def shape_of(config: dict[str, Any]) -> Shape:
             head_dim=hidden // heads,
             inner=_size(config, "encoder_ffn_dim"),
             layers=_size(config, "encoder_layers"),
-            activation=config.get("activation_function", "gelu"),
+            activation=_activation(config, "activation_function", "gelu"),
             positions=_size(config, "max_position_embeddings"),
             embedding_scale=hidden**0.5 if config.get("scale_embedding") else 1.0,
         )
-    if shape.activation not in ("relu", "gelu", "gelu_new"):
-        raise UsageError(f"the activation is {shape.activation!r}, but must be relu, gelu or gelu_new")
     if shape.layers > _MOST_LAYERS:
         raise UsageError(f"it has {shape.layers} layers, past the limit of {_MOST_LAYERS}")
     return shape

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from kvbench.core.axes import axis, demand
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.tensors import Operand
 from kvbench.ops._kv.axes import LAYOUT, Layout, RowsAndCache, check_far
-from kvbench.ops._kv.op import FEATURES, KVOp, ordinary_cases, outline_of, outline_of_scales
+from kvbench.ops._kv.layers import is_rotated, reuses_a_cache
+from kvbench.ops._kv.op import FEATURES, KVOp, cache_shape_of, ordinary_cases, outline_of, outline_of_scales
 
 if TYPE_CHECKING:
     from kvbench.core.given import Given
@@ -60,6 +62,7 @@ class KVWrite(KVOp):
     batches = ({"tokens": 33}, {"tokens": 1100, "order": "sequence"})
     ordinary = ordinary_cases({"tokens": 16})
     position, plots = 1, 2
+    step_position = 2
 
     def transfer(self) -> "type[Transfer]":
         from kvbench.ops.kv_write.transfer import Write
@@ -76,3 +79,9 @@ class KVWrite(KVOp):
         rows = outline_of(case, "key", "value", token=case.tokens)
         caches = outline_of(case, "k_cache", "v_cache", block=blocks, row=case.block_size)
         return rows | caches | outline_of_scales(case, blocks, case.block_size)
+
+    def from_layer(self, layer: Layer) -> StepShare | None:
+        """Only in a layer with no rotary embedding: in the others, rope_write writes the cache."""
+        if not layer.attends or reuses_a_cache(layer) or is_rotated(layer):
+            return None
+        return StepShare(cache_shape_of(layer).axes, batch_axis="tokens")

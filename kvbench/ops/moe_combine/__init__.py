@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from kvbench.core.axes import axis
 from kvbench.core.faults import Fault
 from kvbench.core.model_config import ModelConfig
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.op import Cost, Op, Round
 from kvbench.core.tensors import operands_in, tensor
-from kvbench.ops._moe import row_axes
+from kvbench.ops._moe import layers, row_axes
 
 if TYPE_CHECKING:
     from kvbench.core.call import Call
@@ -50,6 +51,7 @@ class MoECombine(Op):
     most_effort = 1 << 28
     ordinary = ({"tokens": 16, "top_k": 2},)
     position = 15
+    step_position = 6
 
     def arguments(self, case: CombineAxes) -> dict[str, Any]:
         tokens = tensor(case.dtype, token=case.tokens, dim=case.hidden)
@@ -85,3 +87,10 @@ class MoECombine(Op):
 
     def from_model(self, model: ModelConfig) -> dict[str, Any]:
         return row_axes.rows_of_model(model)
+
+    def from_layer(self, layer: Layer) -> StepShare | None:
+        if not layers.has_experts(layer):
+            return None
+        return StepShare(
+            row_axes.rows_of_model(layer) | {"shared": layers.has_shared_expert(layer)}, batch_axis="tokens"
+        )

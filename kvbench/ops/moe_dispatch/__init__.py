@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from kvbench.core.axes import axis, demand
 from kvbench.core.faults import Fault
 from kvbench.core.model_config import ModelConfig
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.op import Cost, Op, Round
 from kvbench.core.tensors import operands_in, tensor
-from kvbench.ops._moe import row_axes
+from kvbench.ops._moe import layers, row_axes
 
 if TYPE_CHECKING:
     from kvbench.core.call import Call
@@ -55,6 +56,7 @@ class MoEDispatch(Op):
     most_effort = 1 << 28
     ordinary = ({"tokens": 16},)
     position = 14
+    step_position = 5
 
     def arguments(self, case: DispatchAxes) -> dict[str, Any]:
         plain = case.quant == "none"
@@ -94,3 +96,8 @@ class MoEDispatch(Op):
 
     def from_model(self, model: ModelConfig) -> dict[str, Any]:
         return row_axes.rows_of_model(model)
+
+    def from_layer(self, layer: Layer) -> StepShare | None:
+        if not layers.has_experts(layer):
+            return None
+        return StepShare(row_axes.rows_of_model(layer), batch_axis="tokens")

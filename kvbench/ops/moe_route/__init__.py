@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from kvbench.core.axes import axis
 from kvbench.core.faults import Fault
 from kvbench.core.model_config import ModelAxes, ModelConfig
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.op import Cost, Op, Round
 from kvbench.core.tensors import Operand, tensor
-from kvbench.ops._moe import gates, shapes
+from kvbench.ops._moe import gates, layers, shapes
 from kvbench.ops._moe.axes import GateAxes, TileAxes
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class MoERoute(Op):
     batches = shapes.BATCHES
     ordinary = ({"tokens": 16},)
     position, plots = 7, 1
+    step_position = 4
 
     def arguments(self, case: RouteAxes) -> dict[str, Any]:
         return shapes.gate_arguments(case) | shapes.tile_arguments(case) | _records(case)
@@ -72,3 +74,6 @@ class MoERoute(Op):
 
     def from_model(self, model: ModelConfig) -> ModelAxes:
         return gates.gate_of(model)
+
+    def from_layer(self, layer: Layer) -> StepShare | None:
+        return StepShare(layers.gate_in(layer), batch_axis="tokens") if layers.has_experts(layer) else None

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from kvbench.core.faults import Fault
 from kvbench.core.model_config import ModelAxes, ModelConfig
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.op import Cost, Op, Round
 from kvbench.core.tensors import Operand, tensor
-from kvbench.ops._kv.op import FEATURES, KVOp, cache_shape_of, outline_of, outline_of_scales
+from kvbench.ops._kv.op import FEATURES, KVOp, outline_of, outline_of_scales
 from kvbench.ops.paged_attention.axes import PagedAxes
+from kvbench.ops.paged_attention.from_config import attention_of, share_of
 
 if TYPE_CHECKING:
     from kvbench.core.call import Call
@@ -48,6 +50,7 @@ class PagedAttention(Op):
     most_effort = 1 << 27
     ordinary = (_ORDINARY,)
     position = 11
+    step_position = 3
 
     def arguments(self, case: PagedAxes) -> dict[str, Any]:
         from kvbench.ops.paged_attention.batch import batch_of
@@ -105,12 +108,7 @@ class PagedAttention(Op):
         hold_to_contract(given)
 
     def from_model(self, model: ModelConfig) -> ModelAxes:
-        cache = cache_shape_of(model)
-        axes = cache.axes | {"group": model.share(model.attention_heads()) // cache.axes["heads"]}
-        if latent := model.size("kv_lora_rank"):
-            axes["v_head_dim"] = latent
-        remark = cache.remark
-        if model.size("sliding_window") and model.get("use_sliding_window") is not False:
-            windowed = f"for its windowed layers, add --set window={model.size('sliding_window')}"
-            remark = f"{remark}; {windowed}" if remark else windowed
-        return ModelAxes(axes, remark=remark)
+        return attention_of(model)
+
+    def from_layer(self, layer: Layer) -> StepShare | str | None:
+        return share_of(layer)

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from kvbench.core.axes import Float, axis, demand
-from kvbench.core.declare import Unsupported
 from kvbench.core.model_config import ModelAxes, ModelConfig
+from kvbench.core.model_layers import Layer, StepShare
 from kvbench.core.tensors import Operand, tensor
-from kvbench.ops._kv.op import FEATURES, KVOp, cache_shape_of, ordinary_cases
+from kvbench.ops._kv.op import FEATURES, KVOp, ordinary_cases
 from kvbench.ops.kv_write import KVWrite, WriteAxes
+from kvbench.ops.rope_write.from_config import rotation_of, share_of
 
 if TYPE_CHECKING:
     from kvbench.core.given import Given
     from kvbench.ops._kv.transfer import Transfer
 
-_NORMED_FAMILIES = ("qwen3", "gemma3")
 _EFFORT_AGAINST_A_COPY = 3
 
 
@@ -55,15 +55,6 @@ class RopeAxes(WriteAxes):
             yield "interleaved"
 
 
-def _rotated_share(model: ModelConfig) -> float:
-    nested = model.get("rope_parameters")
-    fields = {**model, **nested} if isinstance(nested, dict) else model
-    share = fields.get("partial_rotary_factor") or fields.get("rotary_pct") or 1
-    if type(share) not in (int, float) or not 0 < share <= 1:
-        raise Unsupported("the share of a head that it rotates is no number from 0 to 1")
-    return share
-
-
 class RopeWrite(KVOp):
     """norm and rotate Q and K, and write K and V to a paged cache"""
 
@@ -94,6 +85,7 @@ class RopeWrite(KVOp):
     batches = ({"tokens": 17}, {"tokens": 300, "order": "sequence"})
     ordinary = ordinary_cases({"tokens": 16})
     position = 13
+    step_position = 1
 
     def transfer(self) -> "type[Transfer]":
         from kvbench.ops.rope_write.transfer import RopeAndWrite
@@ -114,16 +106,7 @@ class RopeWrite(KVOp):
         return _EFFORT_AGAINST_A_COPY * super().effort(case)
 
     def from_model(self, model: ModelConfig) -> ModelAxes:
-        if not any(map(model.get, ("rope_theta", "rope_parameters", "rotary_emb_base", "rotary_dim"))):
-            raise Unsupported("it states no rotary embedding")
-        cache = cache_shape_of(model)
-        latent, head_dim = model.size("kv_lora_rank"), cache.axes["head_dim"]
-        rotary = model.size("rotary_dim") or int(head_dim * _rotated_share(model))
-        axes = {
-            "group": model.share(model.attention_heads()) // cache.axes["heads"],
-            "rope_start": latent,
-            "rotary": None if latent or rotary == head_dim else rotary,
-        }
-        normed = model.get("use_qk_norm") or str(model.get("model_type")).startswith(_NORMED_FAMILIES)
-        presets = {"norm": "both" if normed else "none", "interleaved": bool(model.get("rope_interleave", latent))}
-        return ModelAxes(cache.axes | axes, presets, cache.remark)
+        return rotation_of(model)
+
+    def from_layer(self, layer: Layer) -> StepShare | str | None:
+        return share_of(layer)

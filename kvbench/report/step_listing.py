@@ -1,0 +1,105 @@
+"""A step's table as text, for any renderer; and its form for a terminal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from kvbench.report.listing import Listing, for_terminal, microseconds
+from kvbench.report.step_table import StepTable, Time
+from kvbench.report.terminal import text
+
+LEFT_OUT = "Matrix products and communication are left out, as is every op not listed: this is not a whole step's time."
+_GIB = 1 << 30
+
+
+def _cell(time: Time | None, absent: str) -> str:
+    if time is None or time.us is None:
+        return time.why if time else absent
+    return "".join([microseconds(time.us), "!" if time.flagged else "", "*" if time.cupti else ""])
+
+
+def _ceiling(us: float | None) -> str:
+    return "" if us is None else microseconds(us)
+
+
+def _subject(step: StepTable) -> str:
+    ranks = f", one of {step.tp} ranks" if step.tp > 1 else ""
+    return f"{step.model}{ranks}: {step.setting}"
+
+
+def _cache_words(step: StepTable) -> Iterator[str]:
+    if step.kv_bytes:
+        place = " on each rank" if step.tp > 1 else ""
+        yield f"KV cache{place}: {step.kv_bytes:,} bytes a token, so {_GIB // step.kv_bytes:,} tokens fit in a GiB."
+    if (kept := step.kv_kept_bytes) and kept != step.kv_bytes:
+        yield (
+            f"If windowed layers keep only their window: {kept:,} bytes a token at this context, "
+            f"and {_GIB // kept:,} tokens."
+        )
+
+
+def notes_of(step: StepTable) -> Iterator[str]:
+    yield from _cache_words(step)
+    if step.gaps:
+        yield f"There is no total, as these are not timed: {'; '.join(step.gaps)}."
+    yield from step.remarks
+    times = [time for line in step.lines for time in line.times.values()]
+    if any(time.flagged for time in times):
+        yield "! Throttled, or above the ceiling: see the flags column."
+    if any(time.cupti for time in times):
+        yield "* Timed by CUPTI, which leaves out the gaps between kernels."
+    yield LEFT_OUT
+
+
+def listing_of(step: StepTable) -> Listing:
+    rows = [
+        [
+            line.name,
+            str(line.layers or ""),
+            *(_cell(line.times.get(impl), "no row") for impl in step.impls),
+            _ceiling(line.ceiling_us),
+        ]
+        for line in step.lines
+    ]
+    totals = [_cell(step.total(impl), "no total") for impl in step.impls]
+    rows.append(["partial sum" if step.gaps else "total", "", *totals, _ceiling(step.ceiling_us)])
+    timer = "" if step.device.startswith("cpu") else f", {step.timer} timer"
+    title = f"{_subject(step)}. µs a decoding step on {step.device}{timer}"
+    return Listing(title, ["op"], ["layers", *step.impls, "ceiling"], rows, " ".join(notes_of(step)))
+
+
+def totals_by_device(steps: Sequence[StepTable]) -> Iterator[Listing]:
+    """For each step that several devices have run with one timer."""
+    alike: dict[tuple[str, str, str], list[StepTable]] = {}
+    for step in steps:
+        alike.setdefault((step.shapes, step.setting, step.timer), []).append(step)
+    for own in alike.values():
+        if len(whole := [step for step in own if not step.gaps]) > 1:
+            impls = dict.fromkeys(impl for step in whole for impl in step.impls if step.total(impl))
+            rows = [[impl, *(_cell(step.total(impl), "no total") for step in whole)] for impl in impls]
+            rows.append(["ceiling", *(_ceiling(step.ceiling_us) for step in whole)])
+            title = f"{_subject(whole[0])}. Total µs a decoding step"
+            yield Listing(title, ["impl"], [step.device for step in whole], rows, LEFT_OUT)
+
+
+def _cut_to(listing: Listing, width: int) -> Iterator[Listing]:
+    """The columns that do not fit go on in another table, since a terminal would shorten their figures."""
+    columns = list(zip([*listing.left, *listing.right], *listing.rows, strict=True))
+    names, *figures = columns
+    room = width - min(max(map(len, names)), width // 2)
+    parts: list[list[tuple[str, ...]]] = [[]]
+    for column in figures:
+        if parts[-1] and sum(max(map(len, one)) + 2 for one in (*parts[-1], column)) > room:
+            parts.append([])
+        parts[-1].append(column)
+    for part in parts:
+        header, *rows = zip(names, *part, strict=True)
+        yield replace(listing, title="", right=header[1:], rows=rows, note="")
+
+
+def for_a_terminal(step: StepTable, width: int) -> RenderableType:
+    listing = listing_of(step)
+    tables = map(for_terminal, _cut_to(listing, width))
+    return Group(Text(), text(listing.title, "bold"), *tables, *map(text, notes_of(step)))
