@@ -52,6 +52,8 @@ class Layer(ModelConfig):
     def __init__(self, model: ModelConfig, number: int, count: int, kind: str) -> None:
         super().__init__(model | _own_fields(model, number, kind), model.name, model.tp, model.explicit, model.stated)
         self.number, self.count, self.kind = number, count, kind
+        if self.size("qk_rope_head_dim") and self.get("no_rope_layers") and not self.entry("no_rope_layers"):
+            self["qk_rope_head_dim"] = 0  # it caches the latent alone
 
     @property
     def attends(self) -> bool:

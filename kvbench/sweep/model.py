@@ -40,21 +40,19 @@ def checked_axes(op: OpInfo, axes: Mapping[str, Any], model: ModelConfig) -> Val
 
 
 def _taken(op: OpInfo, model: ModelConfig) -> ModelAxes:
-    """The axes that `--set` gives are left out."""
+    """Its axes as text, without those that `--set` gives."""
     taken = op.from_model(model)
     taken = taken if isinstance(taken, ModelAxes) else ModelAxes(taken)
     if not isinstance(taken.axes, dict) or taken.axes.keys() - op.own_axes.keys():
         raise op.mistake(place_of(op.definition.from_model), "`from_model` must return a dict of the op's axes")
-    axes, presets = (
-        {name: value for name, value in part.items() if name not in model.explicit}
-        for part in (taken.axes, taken.presets)
-    )
-    return ModelAxes(checked_axes(op, axes, model), presets, taken.remark)
+    texts = {name: spelled(value) for name, value in taken.axes.items() if name not in model.explicit}
+    presets = {name: value for name, value in taken.presets.items() if name not in model.explicit}
+    return ModelAxes(texts, presets, taken.remark)
 
 
-def _layers_axes(op: OpInfo, layers: Sequence[Layer]) -> list[tuple[Values, int]]:
+def _layers_axes(op: OpInfo, layers: Sequence[Layer]) -> list[tuple[dict[str, str], int]]:
     """Each shape that some layers give the op, with how many do, the commonest first."""
-    found = Counter[tuple[tuple[str, Any], ...]]()
+    found = Counter[tuple[tuple[str, str], ...]]()
     for layer in layers:
         with suppress(Unsupported, UsageError):
             found[tuple(_taken(op, layer).axes.items())] += 1
@@ -62,15 +60,16 @@ def _layers_axes(op: OpInfo, layers: Sequence[Layer]) -> list[tuple[Values, int]
 
 
 def _shape_for(op: OpInfo, model: ModelConfig, layers: Sequence[Layer]) -> tuple[Shape, str]:
-    """With the words for it."""
+    """With the words for it. Where layers differ, the config's main values count, if any layer has them."""
     taken, by_layer = _taken(op, model), _layers_axes(op, layers)
     main = taken.axes if not by_layer or any(axes == taken.axes for axes, _ in by_layer) else by_layer[0][0]
-    said = " ".join(f"{name}={spelled(value)}" for name, value in main.items())
+    said = " ".join(f"{name}={value}" for name, value in main.items())
     words = [said or "nothing that --set does not replace", taken.remark]
     for axes, count in by_layer:
-        if flags := [f"--set {name}={spelled(value)}" for name, value in axes.items() if value != main.get(name)]:
+        if flags := [f"--set {name}={value}" for name, value in axes.items() if value != main.get(name)]:
             words.append(f"for {count} of its layers, add {' '.join(flags)}")
-    return Shape({name: [value] for name, value in main.items()}, taken.presets), "; ".join(filter(None, words))
+    overrides = {name: [value] for name, value in checked_axes(op, main, model).items()}
+    return Shape(overrides, taken.presets), "; ".join(filter(None, words))
 
 
 def model_shapes(

@@ -3,7 +3,7 @@
 The class is looked up by `model_type` among those that are installed, so a config's `auto_map` is never followed.
 """
 
-import copy
+import json
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -59,9 +59,14 @@ def _quiet() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
+def _untagged(value: dict[str, Any]) -> Any:
+    """transformers saves infinity as an object, which JSON allows."""
+    return float(value["__float__"]) if value.keys() == {"__float__"} else value
+
+
 def _fields_by(config_class: Any, config: dict[str, Any]) -> dict[str, Any]:
     with _quiet():
-        made = config_class.from_dict(copy.deepcopy(config))
+        made = config_class.from_dict(json.loads(json.dumps(config), object_hook=_untagged))
         for name in _TEXT_PARTS:
             if hasattr(getattr(made, name, None), "to_dict"):
                 made = getattr(made, name)

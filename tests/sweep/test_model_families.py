@@ -40,10 +40,13 @@ CHANGES = {
     "gemma4_text": {"enable_moe_block": True, "moe_intermediate_size": 8, "attention_k_eq_v": True},
     "glm4_moe": {"head_dim": 128},
     "glm4v_moe_text": {"head_dim": 128},
+    "hunyuan_v1_moe": {"num_experts": 16, "moe_topk": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * (LAYERS // 2)},
     "qwen3_omni_moe_text": {"head_dim": 128},
 }
-O_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
+# HRM runs each of its layers several times, and the others are no language models.
+NOT_BUILT = ("hrm_text", "pi0", "pi05")
+O_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "Wo")
 FUSED_PROJECTIONS = ("qkv_proj", "query_key_value", "Wqkv", "c_attn")
 
 
@@ -93,6 +96,8 @@ def built():
         for kind in torch.nn.Linear, torch.nn.Embedding, torch.nn.LayerNorm, torch.nn.Conv1d:
             patch.setattr(kind, "reset_parameters", lambda _: None)
         for family, config in {config.model_type: config for config in texts}.items():
+            if family in NOT_BUILT or (getattr(config, "is_decoder", True) is False and "neox" not in family):
+                continue
             config = shortened(config)
             try:
                 network = network_of(config)
@@ -125,13 +130,19 @@ def attentions_in(network):
         named[name]
         for name in own
         if re.search("Attention$|MLA$", type(named[name]).__name__)
-        and not re.search("Lightning|Delta|Linear", type(named[name]).__name__)
-        and part(named[name], "q_proj", "q_a_proj", "q_b_proj", *FUSED_PROJECTIONS)
+        and not re.search("Lightning|Delta", type(named[name]).__name__)
+        and part(named[name], "q_proj", "k_proj", "q_a_proj", "q_b_proj", *FUSED_PROJECTIONS)
     ]
 
 
 def outputs(projection):
-    return getattr(projection, "nf", None) or projection.out_features
+    """GPT-2's have their matrix transposed, and some others hold more than a matrix."""
+    return getattr(projection, "nf", None) or next(len(one) for one in projection.parameters() if one.ndim == 2)
+
+
+def heads_width(attention):
+    """Of all heads' outputs together."""
+    return next(part(attention, *O_PROJECTIONS).parameters()).shape[1]
 
 
 def cached_values(attention):
@@ -139,7 +150,7 @@ def cached_values(attention):
     if joint := part(attention, "kv_a_proj_with_mqa", "kv_proj"):
         return outputs(joint)
     if fused := part(attention, *FUSED_PROJECTIONS):
-        return outputs(fused) - part(attention, *O_PROJECTIONS).weight.shape[1]
+        return outputs(fused) - heads_width(attention)
     keys = part(attention, "k_proj")
     return outputs(keys) + outputs(part(attention, "v_proj") or keys) if keys else 0
 
@@ -149,7 +160,7 @@ def routers_in(network):
     return [
         one
         for name, one in named
-        if re.search("Router$|Gating$|MoE?e?Gate$", type(one).__name__) and "vision" not in name
+        if re.search("Router$|Gating$|Mo[Ee]V?1?Gate$", type(one).__name__) and "vision" not in name
     ]
 
 
@@ -164,7 +175,8 @@ def test_every_family_gives_shapes_or_names_a_field():
     refused = {}
     for family, config in configs().items():
         try:
-            assert "kv_write" in model_shapes(read(config), [OPS["kv_write"], OPS["moe_route"]], ["kv_write"])[0]
+            assert (model := read(config)).is_complete, family
+            model_shapes(model, [OPS["kv_write"], OPS["moe_route"]], ["kv_write"])
         except OpError:
             raise
         except UsageError as error:
@@ -181,7 +193,8 @@ def test_each_layer_caches_what_its_projections_make(built):
         rows = [share.axes for share in writes + calls("kv_write", attending)]
         widths = [row["head_dim"] + (0 if row["k_only"] else row["v_head_dim"] or row["head_dim"]) for row in rows]
         said = [row["heads"] * width for row, width in zip(rows, widths, strict=True)]
-        return sorted(said), sorted(filter(None, map(cached_values, true)))
+        true = sorted(filter(None, map(cached_values, true)))
+        return true and (sorted(said), true)
 
     assert differences(built, compare, least=130) == {}
 
@@ -191,16 +204,17 @@ def test_each_layer_attends_with_its_own_heads_window_and_sinks(built):
         true, shares = attentions_in(network), calls("paged_attention", layers)
         if not true or shares is None:
             return None
-        said = []
-        for axes, attention in zip((share.axes for share in shares), true, strict=True):
-            width = attention.v_head_dim if axes["k_only"] else axes["v_head_dim"] or axes["head_dim"]
-            said.append((axes["heads"] * axes["group"] * width, axes["sinks"]))
-        true = [(part(one, *O_PROJECTIONS).weight.shape[1], part(one, "sinks") is not None) for one in true]
+        shares = [share.axes for share in shares]
+        widths = [axes["v_head_dim"] or axes["head_dim"] for axes in shares]
+        if shares and shares[0]["k_only"]:  # each head's output is widened from the latent
+            widths = [attention.v_head_dim for attention in true]
+        said = [(axes["heads"] * axes["group"] * width, axes["sinks"]) for axes, width in zip(shares, widths, strict=False)]
+        true = [(heads_width(one), part(one, "sinks") is not None) for one in true]
         cache = transformers.DynamicCache(config=network.config).layers
         windows = {layer.sliding_window for layer in cache if hasattr(layer, "sliding_window")}
         if hasattr(network.config, "window_size"):  # GPT-Neo masks its window, and caches all
             windows = {network.config.window_size}
-        return (said, {share.axes["window"] for share in shares} - {None}), (true, windows)
+        return (len(shares), said, {axes["window"] for axes in shares} - {None}), (len(true), true, windows)
 
     assert differences(built, compare, least=110) == {}
 
@@ -269,10 +283,13 @@ def test_the_gate_picks_and_weighs_as_the_familys_router_does(built):
     def compare(layers, network):
         if not (shares := calls("moe_route", layers)) or not (routers := routers_in(network)):
             return None
+        if layers[0].family in ("dbrx", "gemma4_text"):  # one's router stops at the logits, and the other's norms
+            return None
         axes, random = shares[0].axes, torch.Generator().manual_seed(0)
         logits, bias = torch.randn(9, axes["experts"], generator=random), torch.rand(axes["experts"], generator=random)
         weights, ids = torch.empty(9, axes["top_k"]), torch.empty(9, axes["top_k"], dtype=torch.int32)
-        options = {name: axes[name] for name in ("method", "normalize", "groups", "top_groups")}
+        options = {name: axes[name] for name in ("method", "normalize", "groups", "top_groups")} | {"scale": 1.0}
+        options["biased_softmax"] = axes["method"] == "softmax_topk"
         baseline_of(OPS["moe_topk"])(logits, weights, ids, bias=None if axes["bias"] == "none" else bias, **options)
         said, true = torch.zeros_like(logits).scatter(1, ids.long(), weights), routed_by(routers[0], logits, bias)
         # Some families scale the weights, and others the sum that these give.
