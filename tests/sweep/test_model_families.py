@@ -1,5 +1,6 @@
 """Every decoder family in the installed transformers, held against the modules that transformers builds for it."""
 
+import gc
 import importlib
 import inspect
 import json
@@ -42,6 +43,7 @@ CHANGES = {
     "glm4v_moe_text": {"head_dim": 128},
     "hunyuan_v1_moe": {"num_experts": 16, "moe_topk": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * (LAYERS // 2)},
+    "muse_spark_text": {"output_multiplier": 1.0},  # it scales the logits, before any gate
     "qwen3_omni_moe_text": {"head_dim": 128},
 }
 # HRM runs each of its layers several times, and the others are no language models.
@@ -74,6 +76,14 @@ def network_of(config):
 
 def read(config):
     return language_model(json.loads(config.to_json_string()), config.model_type, 1, ())[0]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_collecting():
+    """Importing hundreds of modules sets off collections that find nothing."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @cache
@@ -130,7 +140,7 @@ def attentions_in(network):
         named[name]
         for name in own
         if re.search("Attention$|MLA$", type(named[name]).__name__)
-        and not re.search("Lightning|Delta", type(named[name]).__name__)
+        and not re.search("Lightning|Delta|TextLinear", type(named[name]).__name__)
         and part(named[name], "q_proj", "k_proj", "q_a_proj", "q_b_proj", *FUSED_PROJECTIONS)
     ]
 
@@ -208,7 +218,9 @@ def test_each_layer_attends_with_its_own_heads_window_and_sinks(built):
         widths = [axes["v_head_dim"] or axes["head_dim"] for axes in shares]
         if shares and shares[0]["k_only"]:  # each head's output is widened from the latent
             widths = [attention.v_head_dim for attention in true]
-        said = [(axes["heads"] * axes["group"] * width, axes["sinks"]) for axes, width in zip(shares, widths, strict=False)]
+        said = [
+            (axes["heads"] * axes["group"] * width, axes["sinks"]) for axes, width in zip(shares, widths, strict=False)
+        ]
         true = [(heads_width(one), part(one, "sinks") is not None) for one in true]
         cache = transformers.DynamicCache(config=network.config).layers
         windows = {layer.sliding_window for layer in cache if hasattr(layer, "sliding_window")}
