@@ -89,6 +89,15 @@ def _ignored_field(stated: ModelConfig, fields: dict[str, Any]) -> str:
     return ""
 
 
+def is_an_encoder(model: ModelConfig) -> bool:
+    """Whether it is like BERT, which reads a whole text at once and keeps no cache."""
+    if not model.is_complete or model.get("is_decoder") or model.get("is_encoder_decoder"):
+        return False
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    return model.family in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
 def _check_layers(part: dict[str, Any], name: str) -> None:
     """A class makes lists of that length."""
     for field in LAYERS:

@@ -29,6 +29,9 @@ def _downloaded(name: str) -> Path:
         cause = "it is gated; accept its licence on huggingface.co, and run `hf auth login`"
     except errors.RepositoryNotFoundError:
         cause = "the Hub has no such model, or it is private"
+    except errors.LocalEntryNotFoundError as error:  # its own words blame the connection, whatever the cause
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        cause = f"the Hub answers with status {status}" if status else "the Hub is out of reach, and no copy is cached"
     except Exception as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     bundled = ", ".join(bundled_models())

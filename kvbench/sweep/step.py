@@ -20,8 +20,9 @@ from kvbench.sweep.cases import Case, Job, make_case, spelled
 from kvbench.sweep.config import checked_op
 from kvbench.sweep.matrix import Values
 from kvbench.sweep.model import checked_axes, read_model
+from kvbench.sweep.model_classes import is_an_encoder
 from kvbench.sweep.plan import Plan, settings_in
-from kvbench.sweep.step_flags import impls_by_op, variants_of
+from kvbench.sweep.step_flags import OWN_SIZES, impls_by_op, variants_of
 
 # Between the entries of a cell that holds several.
 SEPARATOR = " | "
@@ -41,10 +42,11 @@ def _step_ops(wanted: Sequence[OpInfo]) -> list[OpInfo]:
     """All that can have a share of a step, in the order in which a layer calls them."""
     ops = dict.fromkeys((*built_in_ops().values(), *wanted))
     every = [op for op in ops if type(op.definition).from_layer is not Op.from_layer]
+    every.sort(key=lambda op: op.definition.step_position)
     for op in wanted:
         if op not in every:
             raise UsageError(f"--op {op.key} is no part of a step, which has {', '.join(op.name for op in every)}")
-    return sorted(every, key=lambda op: op.definition.step_position)
+    return every
 
 
 def _ask(op: OpInfo, layers: Sequence[Layer], calls: _Calls) -> None:
@@ -74,6 +76,10 @@ def _is_called(op: OpInfo, layers: Sequence[Layer]) -> bool:
 
 
 def _calls_in(model: ModelConfig, every: Sequence[OpInfo], wanted: Sequence[OpInfo]) -> _Calls:
+    if is_an_encoder(model):
+        raise model.refusal(
+            f"its model_type, {model.family}, is an encoder, and has no decoding step without is_decoder"
+        )
     calls, layers = _Calls(), layers_of(model)
     for op in every:
         if op in (wanted or every):
@@ -101,6 +107,8 @@ def _cases(
     cases = defaultdict(list)
     for op, share, count in calls.shares:
         sizes = {share.batch_axis: batch} | ({share.context_axis: context} if share.context_axis else {})
+        if name := next((name for name in sizes if name in settings[op.name]), ""):
+            raise UsageError(f"--set {name}: {OWN_SIZES}")
         own = {name: value for name, value in share.axes.items() if name not in settings[op.name]}
         values = checked_axes(op, own | sizes, model) | settings[op.name]
         try:
@@ -181,4 +189,5 @@ def make_step_plan(
             steps = f"{columns[case]['steps']}{SEPARATOR}{title}" if case in columns else title
             columns[case] = common | own | {"steps": steps}
     jobs = [Job(case, impls_of[case.op.name], cache, generated=default_sizes) for case in columns]
+    notes += [f"Not timed: {gap}." for gap in calls.gaps.values()]
     return Plan([job for job in jobs if job.impls], notes=notes, columns=columns)

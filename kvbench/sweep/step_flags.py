@@ -17,6 +17,7 @@ from kvbench.sweep.matrix import Values
 from kvbench.sweep.plan import settings_in
 from kvbench.sweep.spelling import Whole, axis_value
 
+OWN_SIZES = "a step takes its sizes from --batch and --context"
 _SIZE: TypeAdapter[int] = TypeAdapter(Annotated[int, Field(ge=1, le=LARGEST_WHOLE), Whole])
 
 
@@ -39,7 +40,7 @@ def _by_op(name: str, text: str, ops: Sequence[OpInfo]) -> dict[str, Any]:
     for op in (op for op in ops if name in op.own_axes):
         kind = op.own_axes[name].kind
         if kind == "batch":
-            raise UsageError(f"--set {name}: a step takes its sizes from --batch and --context")
+            raise UsageError(f"--set {name}: {OWN_SIZES}")
         try:
             values[op.name] = axis_value(op, name, text)
         except UsageError as error:

@@ -185,7 +185,8 @@ def test_every_family_gives_shapes_or_names_a_field():
     refused = {}
     for family, config in configs().items():
         try:
-            assert (model := read(config)).is_complete, family
+            model = read(config)
+            assert model.is_complete, family
             model_shapes(model, [OPS["kv_write"], OPS["moe_route"]], ["kv_write"])
         except OpError:
             raise

@@ -145,7 +145,7 @@ def test_a_model_that_does_not_fit_is_refused(plan, config, ops, flags, message)
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [({"tp": 2}, "none is given"), ({"model": Path("org/name")}, "takes a config.json or its folder")],
+    [({"tp": 2}, "none is given"), ({"model": Path("no/such/folder")}, "takes a config.json or its folder")],
 )
 def test_a_missing_model_is_refused(flags, message):
     with pytest.raises(UsageError, match=message):
