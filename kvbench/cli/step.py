@@ -11,7 +11,9 @@ from kvbench.cli.bench import CacheState, TimerName
 
 def step(
     context: typer.Context,
-    model: Annotated[str, Option(metavar="NAME", help="A Hugging Face name, a config.json or its folder.")],
+    model: Annotated[
+        str, Option(metavar="NAME", help="A Hugging Face name, a config.json, its folder, or a bundled model.")
+    ],
     tp: options.Tp = None,
     batches: Annotated[
         list[str] | None, Option("--batch", metavar="B1,B2", help="Requests in a step; by default 1 and 32.")
@@ -24,7 +26,7 @@ def step(
     impls: options.Impls = None,
     cache: Annotated[CacheState, Option(help="What the GPU's L2 holds.")] = CacheState.cold,
     timer: Annotated[TimerName, Option(help="As in bench.")] = TimerName.isolated,
-    device: options.Device = None,
+    device: options.Devices = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     resume: options.Resume = False,
