@@ -24,12 +24,14 @@ OTHER_MEANINGS = {
     "core/formats": {"scale", "group"},  # a stored part, and a rule for scales
     "core/likeness": {"dtype"},
     "core/model_config": {"head_dim"},  # Hugging Face's key
+    "core/model_layers": {"head_dim", "layers"},  # Hugging Face's keys
     "core/mutants": {"strides", "padding", "sizes", "values", "quant", "empty"},  # kinds of fault
     "core/op_rules": {"shape"},
     "core/quant": {"group"},
     "replay/saving": {"dtype", "shape", "strides"},
     "report/": {"method"},  # a timer with its cache state
     "report/causes": {"far", "layout"},  # words for a kind of hazard, sought in any op's axes and values
+    "report/step_listing": {"layers"},  # a heading: how many of a model's make a call
     "run/global_state": {"dtype"},  # torch's default
     "selftest/conditions": {"layout", "values"},
     "sweep/cases": {"values"},

@@ -88,7 +88,7 @@ def _listed_fields(model: ModelConfig, number: int) -> dict[str, Any]:
     listed = model.get("per_layer_config") or {}
     if not isinstance(listed, dict) or not all(key.isdigit() and isinstance(listed[key], dict) for key in listed):
         raise model.bad_field("per_layer_config", "the fields that differ, by layer number")
-    fields = next((listed[key] for key in listed if key.lstrip("0") == str(number).lstrip("0")), {})
+    fields: dict[str, Any] = next((listed[key] for key in listed if key.lstrip("0") == str(number).lstrip("0")), {})
     if fields.get("skip"):
         raise model.refusal(f"its per_layer_config skips a part of layer {number}, which kvbench cannot follow")
     return dict(fields)
@@ -142,7 +142,7 @@ def _kinds(model: ModelConfig, count: int) -> list[str]:
         listed = model[name]
         if not isinstance(listed, list) or len(listed) < count or not all(isinstance(kind, str) for kind in listed):
             raise model.bad_field(name, f"a list with a type for each of its {count} layers")
-        kinds = [_SAME_TYPES.get(kind, kind) for kind in listed[:count]]
+        kinds = [_SAME_TYPES.get(kind) or str(kind) for kind in listed[:count]]
     else:
         kinds = [_uniform_kind(model)] * count
     crossing = _numbers(model, "cross_attention_layers")

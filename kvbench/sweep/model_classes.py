@@ -73,7 +73,7 @@ def _fields_by(config_class: Any, config: dict[str, Any]) -> dict[str, Any]:
         fields = _nesting(made.to_dict())[-1]
         derived = {name: getattr(made, name, None) for name in _DERIVED if name not in fields}
     # The usual names for a family's own. In a model with an encoder, some stand for the encoder's sizes.
-    usual = {name: own for name, own in made.attribute_map.items() if own in fields and "encoder" not in own}
+    usual = {name: own for name, own in made.attribute_map.items() if own in fields and "encoder_" not in own}
     derived |= {name: fields[own] for name, own in usual.items()}
     return _flat({name: value for name, value in derived.items() if value is not None} | fields)
 

@@ -77,9 +77,7 @@ def _is_called(op: OpInfo, layers: Sequence[Layer]) -> bool:
 
 def _calls_in(model: ModelConfig, every: Sequence[OpInfo], wanted: Sequence[OpInfo]) -> _Calls:
     if is_an_encoder(model):
-        raise model.refusal(
-            f"its model_type, {model.family}, is an encoder, and has no decoding step without is_decoder"
-        )
+        raise model.refusal(f"its model_type, {model.family}, has no decoding step without is_decoder")
     calls, layers = _Calls(), layers_of(model)
     for op in every:
         if op in (wanted or every):

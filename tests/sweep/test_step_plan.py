@@ -126,7 +126,7 @@ def test_each_op_gets_the_implementations_that_have_it(plan, monkeypatch, tmp_pa
         (DENSE, {"assignments": ["quant=fp9"]}, "quant cannot be 'fp9'"),
         (DENSE, {"batches": range(1, 100), "contexts": range(1, 100)}, "more steps than the limit"),
         (DENSE | {"num_hidden_layers": 10**9}, {}, "num_hidden_layers is past the limit"),
-        ({"model_type": "bert"}, {}, "is an encoder"),
+        ({"model_type": "bert"}, {}, "bert, has no decoding step"),
         ({"model_type": "mamba2"}, {}, "no attention"),
         (UNKNOWN | {"num_hidden_layers": None}, {}, "does not state its num_hidden_layers"),
         (UNKNOWN | {"sliding_window": 64}, {}, "it has sliding_window, but no layer_types"),
