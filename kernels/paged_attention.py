@@ -155,14 +155,12 @@ def _launch(
         require(words == cdiv(nodes, 32), f"tree has {words} words a node, but {nodes} nodes take {cdiv(nodes, 32)}")
     require(softcap is None or softcap > 0, f"softcap is {softcap}, but must be above 0; None turns it off")
 
-    shape = transfer.heads, heads // transfer.heads, dim, out.shape[2]
+    sizes = transfer.heads, heads // transfer.heads, dim, out.shape[2]
     problem = Problem(
-        device, transfer.form, q.dtype.itemsize, *shape, k_only, tree is not None, most_queries, most_keys
+        device, transfer.form, q.dtype.itemsize, *sizes, k_only, tree is not None, most_queries, most_keys
     )
-    tiling, results = (
-        choose_tiling(problem),
-        Results(Rows(out.pointer, *out.strides[:2]), _rows(lse), pointer_to(sinks)),
-    )
+    tiling = choose_tiling(problem)
+    results = Results(Rows(out.pointer, *out.strides[:2]), _rows(lse), pointer_to(sinks))
     plan, k = tiling.plan, transfer.sides["k"]
     inputs = (
         *(_rows(q), k, transfer.sides.get("v", k), block_table.pointer, block_length(page)),
@@ -171,7 +169,7 @@ def _launch(
         Scoring(scale, window, softcap, pointer_to(alibi)),
     )
     # A fused multiply-add would leave a huge score's rounding error in its exponent.
-    options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
+    options: dict[str, Any] = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
 
     def launches(rows: int, seqs: int) -> list[Launch]:
         require(cu_q_lens is not None or seqs <= rows, f"there are {seqs} requests, but only {rows} rows in q")

@@ -19,6 +19,7 @@ from kvbench.report.gate import Conclusion, cautions, gated, summed_up
 from kvbench.report.listing import Listing, escaped, for_markdown, for_terminal
 from kvbench.report.runs import files_of, load
 from kvbench.report.sentences import Answer, Line, answer_for_markdown, answer_for_terminal
+from kvbench.report.stored_steps import step_listings
 from kvbench.report.terminal import console, text, warn
 
 _MOST_CASES = 10
@@ -119,7 +120,7 @@ def _show(comparisons: Sequence[Comparison], conclusions: Sequence[Conclusion], 
     """Every answer comes before any table. The closing lines give the outcome again, beside the prompt."""
     gate, judged = request.fail_slower is not None, list(zip(comparisons, conclusions, strict=True))
     _print((_answer(comparison, conclusion, gate) for comparison, conclusion in judged), request.form)
-    # Tables that sum up all the runs belong here, between the answers and each comparison's cases.
+    _print(step_listings([comparisons[0].a, *(comparison.b for comparison in comparisons)]), request.form)
     for place, (comparison, conclusion) in enumerate(judged):
         if place:
             typer.echo()

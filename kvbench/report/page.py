@@ -19,6 +19,7 @@ from kvbench.report.page_summary import summary
 from kvbench.report.rows import BAD, UNCHECKED
 from kvbench.report.runs import CASE
 from kvbench.report.sentences import counted
+from kvbench.report.stored_steps import step_listings
 
 _MOST_ROWS = 500
 _KINDS = {"pass": "pass", "unsupported": "declined", "skipped": "skipped"} | dict.fromkeys(BAD, "fail")
@@ -161,6 +162,7 @@ def page(runs: Sequence[Run], warnings: Sequence[str]) -> str:
         version=__version__,
         warnings=warnings,
         summary=summary(runs, comparisons),
+        steps=step_listings(runs),
         runs=list(map(_overview, runs)),
         speeds=[_speed(op, timed[timed["op"] == op], runs) for op in _ops(timed)],
         accuracy=list(accuracy(timed)),

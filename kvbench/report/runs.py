@@ -14,7 +14,7 @@ CASE = ["device", "case_id", "impl", "seed"]
 _FIGURES = (*TIMES, "ceiling_us", "bytes", "gb_per_s", "snr_db", "bytes_per_token")
 _TEXTS = (
     *("reason", "timer", "cache", "flags", "departures", "sanitizer", "backend", "device", "driver"),
-    *("commit", "torch_version", "triton_version", "impl_version", "time"),
+    *("commit", "torch_version", "triton_version", "impl_version", "time", "steps"),
 )
 _WORST_FIRST = {status: rank for rank, status in enumerate((*BAD, "pass", "unsupported", "skipped"))}
 

@@ -2,9 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from kvbench.core.loading import split_target
@@ -13,7 +12,7 @@ from kvbench.sweep.step import SEPARATOR
 
 Cells = Mapping[Any, Any]  # a row, by column; an empty cell is absent, "" or None
 
-_COLUMNS = (*STEP_TEXTS, *STEP_WHOLES, "device", "plan", "median_us", "ceiling_us", "timer", "flags", "sanitizer")
+COLUMNS = (*STEP_TEXTS, *STEP_WHOLES, "device", "plan", "median_us", "ceiling_us", "timer", "flags", "sanitizer")
 _WITHOUT_A_TIME = {"unsupported": "declined", "skipped": "skipped", "pass": "not timed"}
 
 
@@ -136,16 +135,3 @@ def step_tables(rows: Iterable[Cells]) -> list[StepTable]:
             for setting in _entries(row, "steps"):
                 steps[row["step_shapes"], setting][row.get("device") or "", timer].append(row)
     return [_table(own, setting, timer) for (_, setting), places in steps.items() for (_, timer), own in places.items()]
-
-
-def _stored_rows(file: Path, warn: Callable[[str], None]) -> Iterator[Cells]:
-    from kvbench.report.reading import Results  # pandas is slow to import
-
-    rows = Results(file, warn, _COLUMNS).rows
-    if "steps" in rows:
-        rows = rows[rows["steps"] != ""]
-        yield from rows.astype(object).where(rows.notna(), None).to_dict("records")
-
-
-def stored_step_tables(files: Iterable[Path], warn: Callable[[str], None]) -> list[StepTable]:
-    return step_tables(row for file in files for row in _stored_rows(file, warn))

@@ -56,7 +56,8 @@ def test_quick_passes_and_writes_a_table_that_pivots(cli, tmp_path):
     assert ("A CPU cannot check" in result.stdout) == (DEVICE.type == "cpu")
     rows = pd.read_csv(*(tmp_path / "kvbench-runs").iterdir())
     statuses = rows.pivot(index=["op", "case_id"], columns="impl", values="status")
-    assert (statuses["torch"] == "pass").all() and (statuses.loc[list(WITH_KERNELS), "triton"] == "pass").all()
+    assert set(rows.status) == {"pass"} and statuses.loc[list(WITH_KERNELS), "triton"].notna().all()
+    assert set(rows.impl) == {"triton", "torch"}
     assert set(rows[rows.impl == "triton"].backend) == {"interpreter" if DEVICE.type == "cpu" else "gpu"}
     assert rows.median_us.isna().all()
 

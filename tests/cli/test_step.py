@@ -6,8 +6,9 @@ import re
 import pytest
 from helpers import invoke, read_rows
 
-from kvbench.report.step_listing import listing_of
-from kvbench.report.step_table import stored_step_tables
+from kvbench.report.comparison import Run
+from kvbench.report.runs import load
+from kvbench.report.stored_steps import step_listings
 
 MODEL = {
     "num_hidden_layers": 3,
@@ -41,14 +42,25 @@ def test_a_step_is_verified_timed_and_weighted_by_layers(step, tmp_path):
 
     times = {row["step_line"]: float(row["median_us"]) for row in rows if row["impl"] == "torch"}
     total = 3 * times["rope_write"] + 2 * times["paged_attention, windowed"] + times["paged_attention, full"]
-    [table] = stored_step_tables([tmp_path / "r.csv"], pytest.fail)
-    assert table.total("torch").us == pytest.approx(total) and table.total("wrong.py") is None
+    [table] = step_listings([Run("", load([tmp_path / "r.csv"], pytest.fail))])
+    totals = dict(zip(table.right, table.rows[-1][1:], strict=True))
+    assert (
+        float(totals["torch"].replace(",", "")) == pytest.approx(total, rel=0.01) and totals["wrong.py"] == "no total"
+    )
 
     printed = " ".join(result.output.split())
     assert f"{NAME}: batch=2 context=8." in printed and "Matrix products and communication are left out" in printed
     assert "KV cache: 192 bytes a token, so 5,592,405 tokens fit in a GiB" in printed
     assert re.search(r"paged_attention, windowed 2 [\d,.]+ failed", printed)
-    assert all(" ".join(row[:2]).strip() in printed for row in listing_of(table).rows)
+    assert all(" ".join(row[:2]).strip() in printed for row in table.rows)
+
+    elsewhere = (tmp_path / "r.csv").read_text().replace(rows[0]["device"], "Made-up GPU")
+    (tmp_path / "other.csv").write_text(elsewhere)
+    compared = " ".join(invoke("compare", "r.csv", "other.csv").output.split())
+    assert "Total µs a decoding step" in compared and f"torch {totals['torch']} {totals['torch']}" in compared
+    assert invoke("report", "r.csv", "other.csv", "--out", "page.html").exit_code == 0
+    page = (tmp_path / "page.html").read_text()
+    assert page.index('id="summary"') < page.index("µs a decoding step on Made-up GPU") < page.index('id="correctness"')
 
     resumed = step(*flags, "--resume")
     assert "5 of 5 rows are done" in resumed.output

@@ -1,5 +1,7 @@
 """What kv_copy asks of a user's own arguments."""
 
+from typing import Any
+
 import torch
 
 from kvbench.core.axes import demand
@@ -12,7 +14,13 @@ def _hold_side(given: Given, side: str, by_slot: bool) -> bool:
     """Returns whether its two ends are one pool."""
     source = given.tensor(f"src_{side}", DTYPES, layer=None, block=None, row=None, head=None, dim=None)
     layers, _, page, heads, dim = source.shape
-    sizes = {"layer": layers, "block": None, "row": None if by_slot else page, "head": heads, "dim": dim}
+    sizes: dict[str, Any] = {
+        "layer": layers,
+        "block": None,
+        "row": None if by_slot else page,
+        "head": heads,
+        "dim": dim,
+    }
     target = given.tensor(f"dst_{side}", dtype_name(source.dtype), role="output", **sizes)
     demand(page and target.shape[2], "a pool has blocks of no tokens")
     if same := bool(source.numel()) and not target.is_meta and source.data_ptr() == target.data_ptr():
