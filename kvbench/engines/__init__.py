@@ -32,7 +32,7 @@ _BUILT_IN = {
         ("xqa", "flashinfer", "flashinfer-python", True),
         ("lmdeploy", "lmdeploy", "lmdeploy", False),
         ("torch_varlen", "torch", "torch", True),
-        ("torch_flex", "torch", "torch", False),
+        ("torch_flex", "torch", "torch", True),
         ("transformers", "transformers", "transformers", False),
         ("conch", "conch", "conch-triton-kernels", False),
     )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kvbench.core.declare import Staged, staged, supports
-from kvbench.engines._paged import one_scale, page_lists, query_starts
+from kvbench.engines._paged import HostScales, page_lists, query_starts
 from kvbench.engines._shared import decline_unless, imported, with_refusals
 
 _LN_2 = math.log(2)  # its LSEs are to base 2
@@ -49,7 +49,7 @@ def _latent(a: dict[str, Any], starts: Tensor, q: Tensor, out: Tensor) -> _PlanA
 
 def _grouped(a: dict[str, Any], starts: Tensor, q: Tensor, out: Tensor) -> _PlanAndRun:
     _, page, heads, _ = a["k_cache"].shape
-    scales = {name: one_scale(a["quant"], a[name]) for name in ("k_scale", "v_scale") if a["quant"] != "none"}
+    scales = HostScales(a["quant"], a["k_scale"], a["v_scale"])
     settings = {"sm_scale": a["scale"], "q_data_type": q.dtype, "kv_data_type": a["k_cache"].dtype}
     settings |= {"window_left": (a["window"] or 0) - 1, "logits_soft_cap": a["softcap"]}
     if a["cu_q_lens"] is None:
@@ -63,11 +63,13 @@ def _grouped(a: dict[str, Any], starts: Tensor, q: Tensor, out: Tensor) -> _Plan
     wrapper = make(_workspace(q.device), backend="fa2")
 
     def plan() -> None:
+        scales.read()
         pages = page_lists(a["block_table"], a["kv_lens"], page)
         with_refusals(wrapper.plan)(*queries, *pages, q.shape[1], heads, q.shape[2], page, **settings)
 
     lse = {} if a["lse"] is None else {"lse": a["lse"][: len(q)], "return_lse": True}
-    return plan, partial(wrapper.run, q, (a["k_cache"], a["v_cache"]), out=out, **scales, **lse)
+    attend = partial(wrapper.run, q, (a["k_cache"], a["v_cache"]), out=out, **lse)
+    return plan, attend if a["quant"] == "none" else lambda: attend(k_scale=scales.k, v_scale=scales.v)
 
 
 @staged

@@ -31,10 +31,17 @@ def page_lists(block_table: Tensor, kv_lens: Tensor, page: int) -> tuple[Tensor,
     return running_total(pages), block_table[used], ((kv_lens - 1) % page + 1) * (kv_lens > 0)
 
 
-def one_scale(quant: str, scale: Tensor | None) -> float:
-    decline_unless(quant in ("none", "fp8_e4m3", "fp8_e5m2"), f"has no {quant} cache with a scale for the tensor")
-    decline_unless(scale is None or len(scale) == 1, "takes one scale")
-    return 1.0 if scale is None else float(scale)
+class HostScales:
+    """K's and V's scales as floats. A graph would keep the first that it sees, so such an adapter declines replays."""
+
+    def __init__(self, quant: str, k_scale: Tensor | None, v_scale: Tensor | None) -> None:
+        decline_unless(quant in ("none", "fp8_e4m3", "fp8_e5m2"), f"has no {quant} cache")
+        decline_unless(k_scale is None or len(k_scale) == 1, "takes one scale")
+        self._tensors = k_scale, k_scale if v_scale is None else v_scale
+        self.read()
+
+    def read(self) -> None:
+        self.k, self.v = (1.0 if scale is None else float(scale) for scale in self._tensors)
 
 
 def fp8_queries(q: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor, Callable[[], None]]:

@@ -7,8 +7,8 @@ import torch
 from sglang.kernels.jit.utils import is_arch_support_pdl
 from torch import Tensor
 
-from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._paged import one_scale, running_total, slots_between
+from kvbench.core.declare import Staged, departs, staged, supports
+from kvbench.engines._paged import HostScales, running_total, slots_between
 from kvbench.engines._shared import decline_unless, imported, refusing, with_refusals
 
 _OPS = "sglang.kernels.ops.attention"
@@ -37,7 +37,7 @@ class _Keys:
         self.starts.copy_(running_total(end - first))
 
 
-def _decode(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys) -> Staged:
+def _decode(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys, scales: HostScales) -> Staged:
     lengths, sinks, lse = a["kv_lens"], a["sinks"], a["lse"]
     # decode_attention.py, _fwd_kernel_stage2: the sink joins the denominator after the LSE is stored.
     decline_unless(sinks is None or lse is None, "leaves the sink out of its LSE")
@@ -48,6 +48,7 @@ def _decode(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys) -> Staged:
     cores = torch.cuda.get_device_properties(lengths.device).multi_processor_count
 
     def plan() -> None:
+        scales.read()
         first = (lengths - (a["window"] or a["max_kv_len"])).clamp_min(0)
         keys.list_between(first, lengths)
         padded = max(256, 1 << (seqs - 1).bit_length())
@@ -57,14 +58,13 @@ def _decode(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys) -> Staged:
         with_refusals(imported(f"{_OPS}.decode_attention", "decode_attention_fwd")),
         *(a["q"][:seqs], k, v, a["out"][:seqs], keys.starts, keys.slots, partial_outputs, partial_lses, splits, most),
         a["scale"],
-        *(one_scale(a["quant"], a[name]) for name in ("k_scale", "k_scale" if a["k_only"] else "v_scale")),
         logit_cap=a["softcap"] or 0.0,
         sinks=sinks,
         has_mla=a["k_only"],
         use_pdl=is_arch_support_pdl(),
         lse_out=None if lse is None else lse[:seqs],
     )
-    return Staged(attend, plan)
+    return Staged(lambda: attend(k_scale=scales.k, v_scale=scales.v), plan)
 
 
 def _tree_masks(tree: Tensor, queries: Tensor, cached: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ def _tree_masks(tree: Tensor, queries: Tensor, cached: Tensor) -> Tensor:
     return torch.cat(masks)
 
 
-def _extend(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys) -> Staged:
+def _extend(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys, scales: HostScales) -> Staged:
     """It takes the new tokens' K and V as dense rows of their own, so those are read out of the cache, untimed."""
     lengths, starts, window, tree, lse = (a[name] for name in ("kv_lens", "cu_q_lens", "window", "tree", "lse"))
     # extend_attention.py, extend_attention_fwd: its docstring asks for contiguous tensors, and a window of 0 is none.
@@ -85,36 +85,38 @@ def _extend(a: dict[str, Any], k: Tensor, v: Tensor, keys: _Keys) -> Staged:
     decline_unless(window != 1, "counts a window without the query's own key, and takes 0 for none")
     decline_unless(tree is None or window is None, "counts a tree's window by index, not by depth")
     rows, page = int(starts[-1]), a["k_cache"].shape[1]
-    scales = [one_scale(a["quant"], a[name]) for name in ("k_scale", "k_scale" if a["k_only"] else "v_scale")]
     new = [a["q"].new_empty(rows, *cache.shape[1:]) for cache in (k, v)]
     mask = None if tree is None else tree.new_zeros(max(rows * a["max_kv_len"], 1), dtype=torch.bool)
     mask_starts = None if tree is None else torch.zeros_like(starts, dtype=torch.int64)
 
     def plan() -> None:
+        scales.read()
         queries = starts.diff()
         decline_unless((lengths >= queries).all(), "has no request with queries and no key")
         cached = lengths - queries
         keys.list_between((cached - (window or a["max_kv_len"] + 1) + 1).clamp_min(0), cached)
         slots = slots_between(a["block_table"], page, cached, lengths)
-        for target, cache, scale in zip(new, (k, v), scales, strict=True):
+        for target, cache, scale in zip(new, (k, v), (scales.k, scales.v), strict=True):
             target[: len(slots)] = cache.view(torch.uint8)[slots].view(cache.dtype).float() * scale
         if mask is not None and mask_starts is not None:
             mask_starts.copy_(running_total(queries.long() * lengths))
             mask[: int(mask_starts[-1])] = _tree_masks(tree, queries, cached)
 
-    attend = refusing(
-        imported(f"{_OPS}.extend_attention", "extend_attention_fwd"),
+    attend = partial(
+        with_refusals(imported(f"{_OPS}.extend_attention", "extend_attention_fwd")),
         *(a["q"][:rows], *new, a["out"][:rows], k, v, starts, keys.starts, keys.slots),
-        *(mask, True, mask_starts, a["max_q_len"], *scales, a["scale"]),
+        *(mask, True, mask_starts, a["max_q_len"]),
+        sm_scale=a["scale"],
         logit_cap=a["softcap"] or 0.0,
         sliding_window_size=-1 if window is None else window - 1,
         sinks=a["sinks"],
         lse_extend=None if lse is None else lse[:rows],
     )
-    return Staged(attend, plan)
+    return Staged(lambda: attend(k_scale=scales.k, v_scale=scales.v), plan)
 
 
 @staged
+@supports(replays=0)
 @departs("fp8_products")
 def paged_attention(**a: Any) -> Staged:
     # Neither decode_attention_fwd nor extend_attention_fwd has an argument for slopes.
@@ -122,7 +124,8 @@ def paged_attention(**a: Any) -> Staged:
     k = _by_slot(a["k_cache"])
     v = k[..., : a["out"].shape[2]] if a["k_only"] else _by_slot(a["v_cache"])
     keys = _Keys(a["block_table"], a["k_cache"].shape[1], min(a["max_kv_len"], a["window"] or a["max_kv_len"]))
-    return _decode(a, k, v, keys) if a["cu_q_lens"] is None else _extend(a, k, v, keys)
+    scales = HostScales(a["quant"], a["k_scale"], a["v_scale"])
+    return _decode(a, k, v, keys, scales) if a["cu_q_lens"] is None else _extend(a, k, v, keys, scales)
 
 
 @staged

@@ -27,7 +27,7 @@ def kv_copy(
     decline_unless(all(layer.is_contiguous() for layer in layers), "takes contiguous layers")
     addresses = torch.tensor([layer.data_ptr() for layer in layers], dtype=torch.uint64, device=pairs.device)
     row_bytes = torch.tensor([layer[0, 0].nbytes for layer in layers], device=pairs.device)
-    settings, most = _copy_settings(int(row_bytes[0]))
+    settings, most = _copy_settings(int(row_bytes.max()))
     run = 1 if by_slot else src_k.shape[2]
     slots = pairs.new_empty((2, len(pairs), run), dtype=torch.int64)
     move = imported("sglang.kernels.ops.kvcache.cache_move", "copy_all_layer_kv_cache_func")

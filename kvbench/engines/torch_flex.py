@@ -1,8 +1,5 @@
 """torch's flex_attention, for decoding. The whole pool is its keys, and a block mask picks each request's pages."""
 
-from functools import cache
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
@@ -11,11 +8,6 @@ from kvbench.core.declare import Staged, staged
 from kvbench.engines._shared import decline_unless, with_refusals
 
 _QUERY_BLOCK = 128
-
-
-@cache
-def _attention(device_type: str) -> Any:
-    return torch.compile(flex_attention, dynamic=False) if device_type == "cuda" else flex_attention
 
 
 @staged
@@ -67,7 +59,7 @@ def paged_attention(
     mask, latest = BlockMask.from_kv_blocks(counts, pages, mask_mod=sees, **sizes), dict[str, Tensor]()  # type: ignore[arg-type]
     options = {"scale": scale, "enable_gqa": True, "kernel_options": {"BLOCK_N": min(page & -page, 64)}}
     torch.compiler.reset()  # past a few shapes, torch would silently stop compiling
-    attend = with_refusals(_attention(q.device.type))
+    attend = with_refusals(torch.compile(flex_attention, dynamic=False))  # uncompiled, it reads every block
     return Staged(
         lambda: latest.update(out=attend(q[:rows, :, None], k, v, scored, mask, **options)),
         plan,

@@ -1,14 +1,14 @@
 """XQA, which is TensorRT-LLM's decoding kernel, as FlashInfer builds it."""
 
-from functools import cache
+from functools import cache, partial
 
 import torch
 from flashinfer.decode import xqa_batch_decode_with_kv_cache
 from torch import Tensor
 
-from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._paged import one_scale
-from kvbench.engines._shared import refusing
+from kvbench.core.declare import Staged, departs, staged, supports
+from kvbench.engines._paged import HostScales
+from kvbench.engines._shared import with_refusals
 
 
 @cache
@@ -17,6 +17,7 @@ def _workspace(device: torch.device) -> Tensor:
 
 
 @staged
+@supports(replays=0)
 @departs("fp8_products")
 def paged_attention(
     q: Tensor,
@@ -34,14 +35,12 @@ def paged_attention(
     k_scale: Tensor | None,
     v_scale: Tensor | None,
 ) -> Staged:
-    rows = len(kv_lens)
-    attend = refusing(
-        xqa_batch_decode_with_kv_cache,
+    rows, scales = len(kv_lens), HostScales(quant, k_scale, v_scale)
+    attend = partial(
+        with_refusals(xqa_batch_decode_with_kv_cache),
         *(q[:rows], (k_cache, v_cache), _workspace(q.device), block_table, kv_lens, max_kv_len),
-        bmm1_scale=scale * one_scale(quant, k_scale),
-        bmm2_scale=one_scale(quant, v_scale),
         window_left=(window or 0) - 1,
         sinks=sinks,
         out=out[:rows],
     )
-    return Staged(attend)
+    return Staged(lambda: attend(bmm1_scale=scale * scales.k, bmm2_scale=scales.v), scales.read)

@@ -44,9 +44,8 @@ def test_a_step_is_verified_timed_and_weighted_by_layers(step, tmp_path):
     total = 3 * times["rope_write"] + 2 * times["paged_attention, windowed"] + times["paged_attention, full"]
     [table] = step_listings([Run("", load([tmp_path / "r.csv"], pytest.fail))])
     totals = dict(zip(table.right, table.rows[-1][1:], strict=True))
-    assert (
-        float(totals["torch"].replace(",", "")) == pytest.approx(total, rel=0.01) and totals["wrong.py"] == "no total"
-    )
+    assert float(totals["torch"].replace(",", "")) == pytest.approx(total, rel=0.01)
+    assert totals["wrong.py"] == "no total"
 
     printed = " ".join(result.output.split())
     assert f"{NAME}: batch=2 context=8." in printed and "Matrix products and communication are left out" in printed
@@ -64,7 +63,7 @@ def test_a_step_is_verified_timed_and_weighted_by_layers(step, tmp_path):
 
     resumed = step(*flags, "--resume")
     assert "5 of 5 rows are done" in resumed.output
-    assert all(" ".join(row) in " ".join(resumed.output.split()) for row in listing_of(table).rows[:-1])
+    assert all(" ".join(row) in " ".join(resumed.output.split()) for row in table.rows[:-1])
 
 
 def test_a_bad_flag_runs_nothing(step, tmp_path):

@@ -1,14 +1,17 @@
 """The adapters' translation of arguments and results, over fake engines and under the real judges."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
+from conftest import DEVICE
 from fake_engines import faked
-from helpers import run
+from helpers import run_case
 
 from kvbench import Unsupported
 from kvbench.engines._shared import refusing
+from kvbench.sweep.cases import make_case
 
 SMALL = {
     "kv_write": {"heads": 2, "head_dim": 16, "block_size": 4, "tokens": 9},
@@ -20,10 +23,16 @@ SMALL = {
     "encoder_attention": {"spare_rows": 2, "scale": 1.0},
     "paged_attention": {"head_dim": 16, "seq_len": 20, "spare_rows": 2},
     "merge_attention": {},
+    "rope_write": {"head_dim": 16, "tokens": 9},
+    "kv_copy": {"head_dim": 8},
+    "moe_dispatch": {},
+    "moe_combine": {},
 }
 SCORING = {"window": 5, "softcap": 2.0, "sinks": True, "alibi": True}
 MLA = {"heads": 1, "head_dim": 576, "k_only": True}
 FP8 = {"quant": "fp8_e4m3"}
+LATENT = MLA | {"v_head_dim": 512}
+CHUNKS = {"q_len": 3, "mixed": True, "window": 5, "softcap": 2.0, "lse": True}
 SIGMOID = {"method": "sigmoid_topk", "bias": "small"}
 DEEPSEEK = {**SIGMOID, "normalize": True, "scale": 2.5, "groups": 4, "top_groups": 2, "dtype": "fp32"}
 BIASED_SOFTMAX = {"method": "softmax_topk", "bias": "small", "dtype": "fp32"}
@@ -34,8 +43,15 @@ PADDED = {"padding": "mixed", "spare_rows": 3, "slot_dtype": "int32"}
 @pytest.fixture
 def outcome_of(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (9, 0))
+    if DEVICE.type == "cpu":
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(multi_processor_count=132))
+
+    def outcome(engine, op, axes):
+        device = torch.device("cpu") if op == "kv_copy" else DEVICE  # the fakes follow addresses on the host
+        return run_case(make_case(op, SMALL[op] | axes), getattr(adapter(engine), op), device=device)
+
     with faked(monkeypatch) as adapter:
-        yield lambda engine, op, axes: run(op, getattr(adapter(engine), op), **SMALL[op] | axes)
+        yield outcome
 
 
 @pytest.mark.parametrize(
@@ -88,6 +104,30 @@ def outcome_of(monkeypatch):
         ("vllm_triton", "merge_attention", {"lse": True}),
         ("lmdeploy", "paged_attention", SCORING | FP8),
         ("lmdeploy", "paged_attention", {"heads": 1, "k_only": True, "v_head_dim": 8}),
+        ("vllm_fa3", "paged_attention", CHUNKS | {"sinks": True}),
+        ("vllm_fa3", "paged_attention", FP8 | {"head_scales": True}),
+        ("vllm_fa3_planned", "paged_attention", LATENT),
+        ("flashmla", "paged_attention", LATENT | {"lse": True}),
+        ("xqa", "paged_attention", FP8 | {"window": 5, "sinks": True}),
+        ("flashinfer", "paged_attention", FP8 | {"seq_len": 32, "lengths": "holes", "seqs": 7}),
+        ("flashinfer", "paged_attention", CHUNKS),
+        ("sglang", "paged_attention", FP8 | {"window": 5, "softcap": 2.0, "lse": True}),
+        ("flashinfer", "merge_attention", {"lse": True}),
+        ("vllm", "merge_attention", {"lse": True}),
+        ("vllm", "rope_write", PADDED | FP8 | {"interleaved": True, "rope_start": 3, "position_dtype": "int32"}),
+        ("vllm", "rope_write", PADDED | {"norm": "both", "strides": "fused", "rotary": 8}),
+        ("vllm", "rope_write", MLA | FP8 | {"rope_start": 512}),
+        ("sglang", "rope_write", PADDED),
+        ("sglang", "rope_write", FP8 | {"rotary": 8, "rope_start": 4}),
+        ("flashinfer", "rope_write", {"rotary": 8, "spare_rows": 3}),
+        ("lmdeploy", "rope_write", PADDED | FP8 | {"wide_table": False}),
+        ("lmdeploy", "rope_write", {"interleaved": True, "wide_table": False}),
+        ("vllm", "kv_copy", {"layout": "cross_layer"}),
+        ("sglang", "kv_copy", {"ends": "one_pool", "moves": 20, "v_head_dim": 48}),
+        ("lmdeploy", "kv_copy", {"ends": "one_pool"}),
+        ("vllm", "moe_dispatch", {}),
+        ("vllm", "moe_combine", {"remote": "some"}),
+        ("sglang", "moe_combine", {"remote": "some", "scale": 2.5}),
     ],
     ids=str,
 )
@@ -132,6 +172,10 @@ def test_what_an_engine_assumes_without_a_check_is_judged(outcome_of, engine, op
         ("trtllm", "moe_route", {"strides": "padded"}, "the engine refuses"),
         ("lmdeploy", "paged_attention", {"window": 1}, "takes 0 for none"),
         ("lmdeploy", "paged_attention", {"q_len": 3}, "no causal mask"),
+        ("vllm", "rope_write", {"norm": "both"}, "one packed QKV"),
+        ("vllm", "kv_copy", {"dst_layout": "hnd"}, "one run of bytes"),
+        ("sglang", "paged_attention", {"layout": "hnd"}, "no stride for blocks"),
+        ("xqa", "paged_attention", FP8 | {"head_scales": True}, "takes one scale"),
         ("trtllm", "moe_route", {"scale": 2.5}, "only with a bias"),
     ],
     ids=str,

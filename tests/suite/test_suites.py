@@ -1,7 +1,7 @@
 """Every op's kernel and baseline pass their suites.
 
-The interpreter is slow. A kernel that a GPU has passed with its present source gets the quick suite, and a sample of
-the listed cases. Any other gets the standard suite, and all of them.
+The interpreter is slow. A kernel whose present source has passed its standard suite in `results/` gets the quick
+suite, and a sample of the listed cases. Any other gets the standard suite, and all of them.
 """
 
 from functools import cache
@@ -9,7 +9,7 @@ from functools import cache
 import pytest
 from conftest import DEVICE
 from helpers import OPS, WITH_KERNELS, cases_of, run_each
-from sheets import published
+from sheets import RESULTS, published
 
 from kvbench.run.find import find
 from kvbench.selftest.examine import suite_of
@@ -22,7 +22,7 @@ CHECKED = sorted(set(bundled_names()) - TIMED - {"encoder_models"})
 BATCH = 20
 ONE_CASE_IN = {"triton": 10, "torch": 2}  # of the listed ones
 PARTS = 4
-ROWS = published("h100-suites.csv")
+ROWS = [row for file in RESULTS.glob("*-suites.csv") for row in published(file.name)]
 
 
 @cache
@@ -30,7 +30,8 @@ def needs_a_full_check(op):
     if op not in WITH_KERNELS:
         return False
     version = find("triton", OPS[op], DEVICE).version
-    return {row["status"] for row in ROWS if (row["op"], row["impl_version"]) == (op, version)} != {"pass"}
+    own = [row for row in ROWS if (row["op"], row["impl_version"]) == (op, version)]
+    return {row["status"] for row in own if (row["backend"], row["status"]) != ("interpreter", "skipped")} != {"pass"}
 
 
 def impls_of(op):
