@@ -125,11 +125,12 @@ def tables_in(text):
     return re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
 
 
-def test_the_readme_has_each_gpus_headline_under_its_name(headline):
-    readme = (DOCS.parent / "README.md").read_text()
+def test_the_docs_have_each_gpus_headline_under_its_name_and_the_readme_has_one(headline):
+    page, readme = (DOCS / "results.md").read_text(), (DOCS.parent / "README.md").read_text()
     assert re.findall(r"kernels on NVIDIA (\w+)", headline[0]) == ["H100", "H200"]
     for gpu, table in zip(("H100", "H200"), tables_in(headline[0]), strict=True):
-        assert f"**{gpu}**\n\n{table}" in readme
+        assert f"**{gpu}**\n\n{table}" in page
+        assert (f"**{gpu}**\n\n{table}" in readme) == (gpu == "H200")
 
 
 def test_the_headline_agrees_with_the_results_page(headline):
