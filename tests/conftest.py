@@ -16,8 +16,8 @@ from kvbench.run.machine import open_device
 # Before any test imports Triton: without a GPU, this turns on the corrected interpreter.
 DEVICE = open_device(None)
 torch.set_num_threads(1)
-if DEVICE.type == "cuda":  # a worker's idle threads spin, which starves all of them where the cores are busy
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Or a worker's idle threads spin, which starves all of them where the cores are busy.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 warm_start.install(process)
 # For a few tiny graphs, torch.compile need not start a pool, probe each instruction set or precompile its headers.
 for name, value in {"COMPILE_THREADS": "1", "VEC_ISA_OK": "0", "CPP_CACHE_PRECOMPILE_HEADERS": "0"}.items():

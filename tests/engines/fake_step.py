@@ -41,7 +41,7 @@ def fused_qknorm_rope_cache(
     q, k, v = qkv.view(len(qkv), -1, dim).split([q_heads, heads, heads], 1)
     q, k = (torch.rms_norm(x.float(), [dim], w.float(), eps).to(x.dtype) for x, w in ((q, q_weight), (k, k_weight)))
     apply_rope_inplace(q, k, table[:, :rotary], positions, is_neox=True)
-    scales = (torch.ones(1) if form[name] is None else form[name] for name in ("k_scale", "v_scale"))
+    scales = (torch.ones(1, device=q.device) if form[name] is None else form[name] for name in ("k_scale", "v_scale"))
     reshape_and_cache_flash(k, v.contiguous(), k_cache, v_cache, slots, form["kv_cache_dtype"], *scales)
     return q.flatten(1), k.flatten(1), v.flatten(1)
 

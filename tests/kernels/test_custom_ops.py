@@ -36,12 +36,15 @@ def test_an_op_takes_its_launchers_arguments_and_declares_what_it_changes(op):
     assert after == result_of(launcher(op), CALLS[op](4))
     declared = {argument.name for argument in schema.arguments if argument.alias_info}
     # Only a batch that takes two launches uses the workspace.
-    assert declared == {name for name in before if before[name] != after[name] or name == "workspace"}
+    assert declared == {name for name in parameters if before.get(name) != after.get(name) or name == "workspace"}
 
 
 @pytest.mark.parametrize("op", CALLS)
 def test_opcheck(op):
-    assert set(torch.library.opcheck(custom_op(op), (), CALLS[op](4)).values()) == {"SUCCESS"}
+    arguments = CALLS[op](4)
+    if op == "moe_dispatch":  # opcheck cannot compare fp8 tensors
+        arguments |= {"rows": arguments["rows"].float(), "row_scales": None, "quant": "none"}
+    assert set(torch.library.opcheck(custom_op(op), (), arguments).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("op", CALLS)

@@ -41,6 +41,7 @@ CALLS = [
     ("merge_attention", {"strides": "transposed", "empty": "both", "lse": True}),
 ]
 CALLS += [(op, {}) for op in OPS if op not in {*dict(CALLS), "encoder"}]  # the encoder's model is no tensor
+WITH_ONE_LAYERS_CACHE = {"kv_write", "kv_fill", "kv_gather", "kv_convert", "rope_write", "paged_attention"}
 
 
 @pytest.mark.parametrize(("op", "axes"), CALLS)
@@ -54,7 +55,7 @@ def test_a_right_kernel_passes_and_an_idle_one_fails_though_the_outputs_hold_the
 
 @pytest.mark.parametrize(
     ("op", "axes"),
-    [call for call in CALLS if call[0].startswith(("kv_", "paged_", "rope_")) and "contiguous" not in call[1].values()],
+    [(op, axes) for op, axes in CALLS if op in WITH_ONE_LAYERS_CACHE and "contiguous" not in axes.values()],
 )
 def test_a_pool_that_the_device_cannot_hold_is_renumbered_and_that_is_said(op, axes, monkeypatch):
     arguments, _ = arguments_of(op, **axes)
