@@ -16,7 +16,7 @@ _TYPE_LISTS = ("layer_types", "layers_block_type", "attention_layers")
 _SAME_TYPES = {
     **dict.fromkeys(["attention", "global", "hybrid"], FULL),
     **dict.fromkeys(["local", "hybrid_sliding"], WINDOWED),
-    "mamba": RECURRENT,
+    **dict.fromkeys(["mamba", "recurrent"], RECURRENT),
 }
 _WITHOUT_A_CACHE = (RECURRENT, CONVOLUTION, CROSS, "moe", "mlp")
 # Each family's class makes a list of layer types from such fields, by a rule of its own.
@@ -143,6 +143,8 @@ def _kinds(model: ModelConfig, count: int) -> list[str]:
         if not isinstance(listed, list) or len(listed) < count or not all(isinstance(kind, str) for kind in listed):
             raise model.bad_field(name, f"a list with a type for each of its {count} layers")
         kinds = [_SAME_TYPES.get(kind) or str(kind) for kind in listed[:count]]
+        if model.family == "recurrent_gemma":  # its "attention" always has a window
+            kinds = [WINDOWED if kind == FULL else kind for kind in kinds]
     else:
         kinds = [_uniform_kind(model)] * count
     crossing = _numbers(model, "cross_attention_layers")
