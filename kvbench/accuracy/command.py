@@ -81,7 +81,8 @@ def execute(request: Request) -> None:
     other_words = corpus.read(request.calibration or corpus.CALIBRATION)
     text_name = str(request.text or "the built-in text")
     calibration_name = str(request.calibration or "the built-in calibration text")
-    device = open_device(request.device)
+    # No kernel runs here, so a CPU needs no interpreter, which would last as long as the process.
+    device = torch.device("cpu") if request.device == "cpu" else open_device(request.device)
 
     # All that can be refused without the weights comes before their download.
     config = open_config(request.model)
