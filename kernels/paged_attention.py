@@ -11,7 +11,6 @@ from ._attention.attend import Scoring, attend
 from ._attention.plan import Problem, choose_tiling
 from ._attention.results import (
     WORKSPACE_BYTES,
-    Results,
     Rows,
     merge_splits,
     merging_step,
@@ -48,7 +47,9 @@ def _paged_attention(
     batch: tl.tuple,
     trees: tl.tuple,
     scoring: tl.tuple,
-    results: tl.tuple,
+    out: tl.tuple,
+    lse: tl.tuple,
+    sinks: tl.tensor,
     scratch: tl.tuple,
     seqs: tl.tensor,
     width: tl.tensor,
@@ -80,7 +81,7 @@ def _paged_attention(
             if splits > 1:
                 store_partial(scratch, state, live, PLAN)
                 return
-        store_result(results, state, first_row + query, head, live, PLAN)
+        store_result(out, lse, sinks, state, (first_row + query, head, live), PLAN)
 
 
 def _rows(tensor: Spec | None) -> Rows | None:
@@ -160,7 +161,7 @@ def _launch(
         device, transfer.form, q.dtype.itemsize, *sizes, k_only, tree is not None, most_queries, most_keys
     )
     tiling = choose_tiling(problem)
-    results = Results(Rows(out.pointer, *out.strides[:2]), _rows(lse), pointer_to(sinks))
+    results = _rows(out), _rows(lse), pointer_to(sinks)
     plan, k = tiling.plan, transfer.sides["k"]
     inputs = (
         *(_rows(q), k, transfer.sides.get("v", k), block_table.pointer, block_length(page)),
@@ -178,8 +179,8 @@ def _launch(
         schedule = schedule_for(problem, tiling, seqs, 0 if workspace is None else most_slots(plan))
         scratch = scratch_in(workspace.pointer, plan, schedule.slots) if workspace and schedule.slots else None
         tiles = seqs + (rows // plan.tile_queries if schedule.fan else 0)
-        arguments = *inputs, results, scratch, seqs, width, plan, schedule
-        merging = results, scratch, *merging_step(plan), plan
+        arguments = *inputs, *results, scratch, seqs, width, plan, schedule
+        merging = *results, scratch, *merging_step(plan), plan
         return [
             Launch(_paged_attention, (schedule.slots + tiles) * plan.lanes, device, *arguments, **options),
             Launch(merge_splits, schedule.slots * plan.lanes, device, *merging, num_stages=1),

@@ -27,12 +27,6 @@ class Rows(NamedTuple):
     head: int
 
 
-class Results(NamedTuple):
-    out: Rows
-    lse: Rows | None
-    sinks: Pointer | None
-
-
 class Scratch(NamedTuple):
     """The states of the slots' programs, and a note for each slot. A call writes all that it reads."""
 
@@ -79,21 +73,23 @@ def finite(peak: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def store_result(
-    results: tl.tuple, state: tl.tuple, row: tl.tensor, head: tl.tensor, live: tl.tensor, PLAN: tl.constexpr
+    out: tl.tuple, lse: tl.tuple, sinks: tl.tensor, state: tl.tuple, owners: tl.tuple, PLAN: tl.constexpr
 ) -> None:
+    """`out` and `lse` come apart: Triton 3.6 can lose a stride of 1 in a tuple within a tuple."""
     peak, total, output = state
+    row, head, live = owners
     fade = 1.0
-    if results.sinks is not None:
-        sink = tl.load(results.sinks + head, live, 0.0) * LOG2_E
+    if sinks is not None:
+        sink = tl.load(sinks + head, live, 0.0) * LOG2_E
         top = tl.maximum(peak, sink)
         fade = tl.exp2(peak - top)
         peak, total = top, total * fade + tl.exp2(sink - top)
     output *= tl.where(total == 0, 0.0, fade / total)[:, None]
     column = tl.arange(0, PLAN.v_width)[None, :]
-    cells = starts_of(results.out, row, head)[:, None] + column
+    cells = starts_of(out, row, head)[:, None] + column
     tl.store(cells, output.to(cells.dtype.element_ty), live[:, None] & (column < PLAN.v_dim))
-    if results.lse is not None:
-        tl.store(starts_of(results.lse, row, head), (peak + tl.log2(total)) * _LN_2, live)
+    if lse is not None:
+        tl.store(starts_of(lse, row, head), (peak + tl.log2(total)) * _LN_2, live)
 
 
 @triton.jit
@@ -117,7 +113,13 @@ def store_partial(scratch: tl.tuple, state: tl.tuple, live: tl.tensor, PLAN: tl.
 
 @triton.jit
 def merge_splits(
-    results: tl.tuple, scratch: tl.tuple, SPLITS: tl.constexpr, ROWS: tl.constexpr, PLAN: tl.constexpr
+    out: tl.tuple,
+    lse: tl.tuple,
+    sinks: tl.tensor,
+    scratch: tl.tuple,
+    SPLITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    PLAN: tl.constexpr,
 ) -> None:
     """A program for each of the slots' programs. Those of one tile share out its rows."""
     await_inputs(PLAN.dependent)
@@ -140,4 +142,4 @@ def merge_splits(
             weights, fade = tl.exp2(peaks - finite(top)[None, :]), tl.exp2(peak - finite(top))
             output = output * fade[:, None] + tl.sum(outputs * weights[:, :, None], 0)
             peak, total = top, total * fade + tl.sum(totals * weights, 0)
-        store_result(results, (peak, total, output), first_row + query, head, live, PLAN)
+        store_result(out, lse, sinks, (peak, total, output), (first_row + query, head, live), PLAN)
