@@ -30,7 +30,7 @@ def needs_a_full_check(op):
     if op not in WITH_KERNELS:
         return False
     version = find("triton", OPS[op], DEVICE).version
-    own = [row for row in ROWS if (row["op"], row["impl_version"]) == (op, version)]
+    own = [row for row in ROWS if (row["op"], row["impl_version"], row["suite_depth"]) == (op, version, "standard")]
     return {row["status"] for row in own if (row["backend"], row["status"]) != ("interpreter", "skipped")} != {"pass"}
 
 
