@@ -35,10 +35,6 @@ def built_in_ops() -> dict[str, OpInfo]:
     return {op.name: OpInfo(op) for op in sorted(classes, key=lambda op: op.position)}
 
 
-def ops_with_kernels() -> dict[str, OpInfo]:
-    return {name: op for name, op in built_in_ops().items() if op.has_kernel}
-
-
 @cache
 def _registered() -> dict[str, importlib.metadata.EntryPoint]:
     """Not loaded until one is asked for, so that a broken or slow package costs nobody else."""

@@ -13,7 +13,7 @@ from kvbench.cli.app import app
 from kvbench.core.errors import Skipped
 from kvbench.core.memory import Arena
 from kvbench.core.mutants import MUTANTS
-from kvbench.registry import built_in_ops, ops_with_kernels
+from kvbench.registry import built_in_ops
 from kvbench.run.case_run import CaseRun, lay_out
 from kvbench.run.messages import Outcome, Task
 from kvbench.run.tasks import TaskRunner
@@ -22,7 +22,7 @@ from kvbench.sweep.cases import Job, make_case
 from kvbench.sweep.plan import make_plan
 
 ROOT = Path(__file__).parents[1]
-OPS, WITH_KERNELS = built_in_ops(), ops_with_kernels()
+OPS = built_in_ops()
 
 
 def name_of(impl):

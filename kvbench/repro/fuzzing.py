@@ -13,7 +13,7 @@ from typing import Any
 from rich.console import Console
 
 from kvbench.core.errors import UsageError
-from kvbench.registry import built_in_ops, ops_with_kernels
+from kvbench.registry import built_in_ops
 from kvbench.report.conclusion import Conclusion
 from kvbench.report.failures import Failures
 from kvbench.report.rows import Row
@@ -108,10 +108,9 @@ def execute(request: Request) -> int:
     """Returns the exit code."""
     void_junit(request.junit, request.out, request.overwrite)
     _check(request)
-    ours = "triton" in map(str.lower, request.impls or ["triton"])
     plan = make_plan(
         [],
-        ops=request.ops or [*(ops_with_kernels() if ours else built_in_ops())],
+        ops=request.ops or [*built_in_ops()],
         impls=request.impls or (),
         assignments=request.settings or (),
         seed=request.seed,

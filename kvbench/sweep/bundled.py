@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kvbench.core.errors import UsageError, suggestion
 from kvbench.core.op_info import OpInfo
-from kvbench.registry import built_in_ops, ops_with_kernels
+from kvbench.registry import built_in_ops
 from kvbench.sweep.config import read_config
 from kvbench.sweep.matrix import Sweep
 
@@ -32,8 +32,7 @@ def config_path(name: str) -> Path:
 
 
 def default_sweep(op: OpInfo) -> Sweep:
-    impl = "torch" if op.built_in and not op.has_kernel else "triton"
-    return Sweep(op.name, op, seed=0, impls=(impl,), cache="cold", matrix={}, include=[], exclude=[])
+    return Sweep(op.name, op, seed=0, impls=("triton",), cache="cold", matrix={}, include=[], exclude=[])
 
 
 def own_sweeps(op: OpInfo, name: str) -> list[Sweep]:
@@ -48,12 +47,11 @@ def regression_sweeps(op: OpInfo) -> list[Sweep]:
     return read_config(file) if file and file.is_file() else []
 
 
-def sweeps_in(path: Path, wanted: Sequence[OpInfo], impls: Sequence[str] = ()) -> list[Sweep]:
-    """Those of the `wanted` ops, or all if none is. `impls` are those that replace the config's."""
+def sweeps_in(path: Path, wanted: Sequence[OpInfo]) -> list[Sweep]:
+    """Those of the `wanted` ops, or all if none is."""
     sweeps = read_config(path)
     if path.parent == _FOLDER and path.stem in _FOR_EVERY_OP:
         listed = {sweep.op.name for sweep in sweeps}
-        every = ops_with_kernels() if "triton" in impls else built_in_ops()
-        others = (op for op in wanted or every.values() if op.name not in listed)
+        others = (op for op in wanted or built_in_ops().values() if op.name not in listed)
         sweeps += [sweep for op in others for sweep in own_sweeps(op, path.stem)]
     return [sweep for sweep in sweeps if not wanted or sweep.op.name in {op.name for op in wanted}]

@@ -122,9 +122,7 @@ def _sweeps(
     if depth:
         return [] if depth == "quick" else [sweep for op in wanted for sweep in regression_sweeps(op)]
     sweeps = [
-        one
-        for config in configs
-        for one in ([config] if isinstance(config, Sweep) else sweeps_in(config, wanted, impls))
+        one for config in configs for one in ([config] if isinstance(config, Sweep) else sweeps_in(config, wanted))
     ]
     for op in wanted:
         if all(sweep.op.name != op.name for sweep in sweeps):

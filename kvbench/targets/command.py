@@ -14,7 +14,7 @@ from kvbench.core.chips import TARGETS, Target, target_named
 from kvbench.core.errors import UsageError
 from kvbench.core.op_info import OpInfo
 from kvbench.core.resources import usable_cores
-from kvbench.registry import ops_with_kernels
+from kvbench.registry import built_in_ops
 from kvbench.report.conclusion import INTERRUPTED
 from kvbench.report.terminal import console, text
 from kvbench.sweep.bundled import config_path, default_sweep, regression_sweeps
@@ -53,7 +53,7 @@ def _configs(request: Request, target: Target) -> list[Path | Sweep]:
         users |= is_users_own(name) and not paths
     if users and not request.ops:
         raise UsageError("say with --op which op your function implements, or give a config")
-    ops = [checked_op(name) for name in request.ops or ops_with_kernels()]
+    ops = [checked_op(name) for name in request.ops or built_in_ops()]
     if request.suites or users:  # the few cases below suit the built-in kernels, and a user's would decline most
         paths += [sweep for op in ops for sweep in regression_sweeps(op) or _one_probe_at_a_time(op)]
     return paths or [sweep for op in ops for sweep in usual_sweeps(op, target)]

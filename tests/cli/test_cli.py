@@ -8,7 +8,7 @@ from typing import get_type_hints
 import pandas as pd
 import pytest
 from conftest import DEVICE
-from helpers import ROOT, WITH_KERNELS, invoke, kvbench, read_rows
+from helpers import OPS, ROOT, invoke, kvbench, read_rows
 from typer.main import get_command
 from typer.models import OptionInfo
 
@@ -56,7 +56,7 @@ def test_quick_passes_and_writes_a_table_that_pivots(cli, tmp_path):
     assert ("A CPU cannot check" in result.stdout) == (DEVICE.type == "cpu")
     rows = pd.read_csv(*(tmp_path / "kvbench-runs").iterdir())
     statuses = rows.pivot(index=["op", "case_id"], columns="impl", values="status")
-    assert set(rows.status) == {"pass"} and statuses.loc[list(WITH_KERNELS), "triton"].notna().all()
+    assert set(rows.status) == {"pass"} and statuses.loc[list(OPS), "triton"].notna().all()
     assert set(rows.impl) == {"triton", "torch"}
     assert set(rows[rows.impl == "triton"].backend) == {"interpreter" if DEVICE.type == "cpu" else "gpu"}
     assert rows.median_us.isna().all()

@@ -2,7 +2,7 @@
 
 import pytest
 from conftest import DEVICE
-from helpers import WITH_KERNELS, cases_of, run, run_case
+from helpers import OPS, cases_of, run, run_case
 
 from kvbench.kernels._device import Chip
 
@@ -18,7 +18,7 @@ def is_small(axes):
 
 
 @pytest.mark.parametrize("multiprocessors", [132, 0], ids=["as a small batch", "as a large batch"])
-@pytest.mark.parametrize("op", WITH_KERNELS)
+@pytest.mark.parametrize("op", OPS)
 def test_a_gpus_tiles_are_right(op, multiprocessors, pretend_chip):
     pretend_chip(op, Chip(False, True, multiprocessors))
     cases = [case for case in cases_of(op) if is_small(case.axes)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from config_strategies import axis_models, small_cases
-from helpers import OPS, WITH_KERNELS, run, run_case
+from helpers import OPS, run, run_case
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
@@ -25,7 +25,7 @@ ABSURD = 2_000_000_000
 @given(data=st.data())
 def test_a_random_small_case_passes(op, data):
     case = data.draw(small_cases(op))
-    outcome = run_case(case, "triton" if op in WITH_KERNELS else "torch")
+    outcome = run_case(case, "triton")
     assume(outcome.reason != "pinned host memory needs a GPU")
     assert (outcome.status, outcome.reason) == ("pass", "")
 

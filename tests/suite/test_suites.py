@@ -8,17 +8,17 @@ from functools import cache
 
 import pytest
 from conftest import DEVICE
-from helpers import OPS, WITH_KERNELS, cases_of, run_each
+from helpers import OPS, cases_of, run_each
 from sheets import RESULTS, published
 
 from kvbench.run.find import find
 from kvbench.selftest.examine import suite_of
 from kvbench.suite.space import MOST_ON_A_CPU
-from kvbench.sweep.bundled import bundled, bundled_names
-from kvbench.sweep.plan import make_plan
+from kvbench.sweep.bundled import bundled_names
 
 TIMED = {"sweep", "headline"}
 CHECKED = sorted(set(bundled_names()) - TIMED - {"encoder_models"})
+IMPLS = ("triton", "torch")
 BATCH = 20
 ONE_CASE_IN = {"triton": 10, "torch": 2}  # of the listed ones
 PARTS = 4
@@ -27,20 +27,14 @@ ROWS = [row for file in RESULTS.glob("*-suites.csv") for row in published(file.n
 
 @cache
 def needs_a_full_check(op):
-    if op not in WITH_KERNELS:
-        return False
     version = find("triton", OPS[op], DEVICE).version
     own = [row for row in ROWS if (row["op"], row["impl_version"], row["suite_depth"]) == (op, version, "standard")]
     return {row["status"] for row in own if (row["backend"], row["status"]) != ("interpreter", "skipped")} != {"pass"}
 
 
-def impls_of(op):
-    return ("triton", "torch") if op in WITH_KERNELS else ("torch",)
-
-
 def sample_of_impls(op, number):
-    if op not in WITH_KERNELS or needs_a_full_check(op):
-        return impls_of(op)
+    if needs_a_full_check(op):
+        return IMPLS
     return tuple(impl for impl, period in ONE_CASE_IN.items() if not number % period)
 
 
@@ -56,7 +50,7 @@ def assert_all_pass(runs):
 def test_built_in_implementations_pass_the_generated_suite(op, part):
     cases = suite_of(op, "standard" if needs_a_full_check(op) else "quick")
     feasible = [case for case in cases if DEVICE.type == "cuda" or case.op.effort(case.axes) <= MOST_ON_A_CPU]
-    assert_all_pass((case, impls_of(op)) for case in feasible[part::PARTS])
+    assert_all_pass((case, IMPLS) for case in feasible[part::PARTS])
 
 
 @pytest.mark.parametrize(
@@ -77,8 +71,3 @@ def test_every_op_is_in(config):
 
 def test_tensorrt_llm_has_ten_fill_cases():
     assert len(cases_of("trtllm_fill")) == 10
-
-
-def test_an_op_with_no_kernel_is_left_out_where_ours_are_asked_for():
-    assert {op.name for op in make_plan([bundled("quick")], impls=["triton"]).ops} == set(WITH_KERNELS)
-    assert {op.name for name, op in make_plan([bundled("defaults")]).impls if name == "triton"} == set(WITH_KERNELS)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, WITH_KERNELS
+from helpers import OPS, ROOT
 from typer.testing import CliRunner
 
 from kvbench.cli.app import app
@@ -69,7 +69,7 @@ def test_the_default_cases_reach_every_function_and_every_branch_on_the_chip(fro
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_op_is_compiled_for(target):
-    assert {job.case.op.name for job in plan_for(Request(), TARGETS[target]).jobs} == set(WITH_KERNELS)
+    assert {job.case.op.name for job in plan_for(Request(), TARGETS[target]).jobs} == set(OPS)
 
 
 def targets(*arguments):
