@@ -53,8 +53,11 @@ def _across_the_link(to_host: bool, size: int, copies: int, device: torch.device
     return [partial(target.copy_, source, non_blocking=True) for source, target in zip(sources, targets, strict=True)]
 
 
-def candidates(kind: str, traffic: int, copies: int, device: torch.device) -> Iterator[list[Call]]:
-    """Ways to move `traffic` bytes, reads and writes together; each is one call for each of `copies` buffers."""
+def candidates(kind: str, traffic: int, copies: int, device: torch.device, back_to_back: bool) -> Iterator[list[Call]]:
+    """Ways to move `traffic` bytes, reads and writes together; each is one call for each of `copies` buffers.
+
+    Dependent launch speeds up calls that come `back_to_back`, and slows any others.
+    """
     if kind in ("to_host", "from_host"):
         yield _across_the_link(kind == "to_host", traffic // 2 or 1, copies, device)
         return
@@ -65,7 +68,7 @@ def candidates(kind: str, traffic: int, copies: int, device: torch.device) -> It
     if device.type != "cuda":
         yield [_on_a_cpu(source, target) for source, target in pairs]
         return
-    chained = not torch.version.hip and torch.cuda.get_device_capability(device) >= (9, 0)
+    chained = back_to_back and not torch.version.hip and torch.cuda.get_device_capability(device) >= (9, 0)
     for size, warps in _SHAPES:
         yield [partial(_launch, source, target, size, warps, chained) for source, target in pairs]
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from kvbench.timing import ceiling
 from kvbench.timing.rotation import Rotation
 from kvbench.timing.statistics import Estimate, estimate, estimate_over_sets
-from kvbench.timing.timers import Timer
+from kvbench.timing.timers import GraphTimer, Timer
 
 _SAMPLES_A_TURN = 3
 _FEWEST_TURNS = 4
@@ -17,7 +17,7 @@ _SECONDS_EACH = 0.1
 
 def best_ceiling(kind: str, traffic: int, rotation: Rotation, timer: type[Timer]) -> Timer:
     timers = []
-    for calls in ceiling.candidates(kind, traffic, rotation.copies, rotation.device):
+    for calls in ceiling.candidates(kind, traffic, rotation.copies, rotation.device, timer is GraphTimer):
         calls[0]()
         timers.append(timer(calls, rotation))
     return min(timers, key=lambda candidate: estimate(candidate.sample(_SAMPLES_A_TURN)).median)

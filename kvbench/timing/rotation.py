@@ -9,6 +9,7 @@ import torch
 _MOST_CALLS = 256
 _FEWEST_CALLS = 8
 _BYTES_A_SAMPLE = 1 << 30
+_MOST_BYTES_A_SAMPLE = 1 << 32
 _FLOPS_A_SAMPLE = 1 << 39
 # Where one set happens to lie can move its time by 7%, which no number of samples on that set would show.
 _WARM_SETS = 8
@@ -52,7 +53,7 @@ def plan_rotation(cache: str, touched: int, allocated: int, device: torch.device
     Where that would take too many sets, each is used once a sample and the L2 is emptied between samples.
     """
     touched = max(touched, 1)
-    calls = min(max(_BYTES_A_SAMPLE // touched, _FEWEST_CALLS), _MOST_CALLS)
+    calls = min(max(_BYTES_A_SAMPLE // touched, _FEWEST_CALLS), _MOST_CALLS, -(-_MOST_BYTES_A_SAMPLE // touched))
     if device.type != "cuda":
         return Rotation(device, "warm", 1, max(calls // 32, 1), evicts=False)
     affordable = max(torch.cuda.get_device_properties(device).total_memory // 2 // allocated, 1)
