@@ -28,7 +28,7 @@ _LATE_ERRORS = (
     "a gpu refuses",  # the interpreter, in its stead
     "invalid argument",
     "launch fail",
-    "failed with error",
+    "with error",
     "passmanager",
     "captur",
     "synchroniz",

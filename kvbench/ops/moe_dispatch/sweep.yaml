@@ -2,5 +2,5 @@ sweeps:
   - op: moe_dispatch
     impls: [triton, torch, vllm, sglang]
     include:
-      - {tokens: &sizes [1, 256, 4096, 16384], hidden: 2880, top_k: 4}
+      - {tokens: &sizes [1, 256, 4096, 32768], hidden: 2880, top_k: 4}
       - {tokens: *sizes, hidden: 7168, top_k: 8}
