@@ -15,6 +15,7 @@ class Chip:
     native_fp8: bool
     multiprocessors: int
     interpreted: bool = False
+    inline_ptx: bool = False  # for what Triton has no words for; other chips take a plain path
 
 
 @cache
@@ -25,12 +26,12 @@ def chip_of(device: torch.device) -> Chip:
         raise ValueError(f"the tensors are on {device}: Triton needs a GPU, or TRITON_INTERPRET=1")
     card = torch.cuda.get_device_properties(device)
     capability = (0, 0) if torch.version.hip else (card.major, card.minor)
-    return Chip(capability >= (9, 0), capability >= (8, 9), card.multi_processor_count)
+    return Chip(capability >= (9, 0), capability >= (8, 9), card.multi_processor_count, inline_ptx=capability >= (8, 0))
 
 
 @triton.jit
 def await_inputs(DEPENDENT: tl.constexpr) -> None:
-    """Call before the first memory access. The next kernel may then start up, and waits in the same way."""
+    """A launch that overlaps calls this before its first memory access. The next kernel may then start up too."""
     if DEPENDENT:
         tl_cuda.gdc_wait()
         tl_cuda.gdc_launch_dependents()

@@ -88,10 +88,18 @@ def _rows(tensor: Spec | None) -> Rows | None:
     return None if tensor is None else Rows(tensor.pointer, *tensor.strides[:2])
 
 
+def _in_words(cache: Spec) -> Spec | None:
+    """A cache of bytes as int16, if every row is a whole number of those, and starts at one."""
+    if any(size % 2 for size in (cache.pointer.alignment or 0, cache.shape[3], *cache.strides[:3])):
+        return None
+    shape, strides = (*cache.shape[:3], cache.shape[3] // 2), (*(stride // 2 for stride in cache.strides[:3]), 1)
+    return Spec(shape, strides, torch.int16, cache.device, cache.pointer._replace(dtype=torch.int16))
+
+
 def _check_caches(
     q: Spec, out: Spec, caches: dict[str, Any], scales: tuple[Spec | None, ...], quant: str, k_only: bool
-) -> tuple[Transfer, int]:
-    """Returns the tokens in a block too."""
+) -> tuple[Transfer, bool, int]:
+    """Returns too whether the codes are read in words, and the tokens in a block."""
     heads = checked("k_cache", caches["k"], ("blocks", "block size", "heads", "head size")).shape[2]
     transfer = Transfer("q", q, heads, quant, out.shape[2], decodes=True)
     require(q.shape[1] > 0 and q.shape[1] % heads == 0, f"k_cache's {heads} heads do not divide q's {q.shape[1]}")
@@ -99,13 +107,19 @@ def _check_caches(
     require(not k_only or out.shape[2] <= q.shape[2], "with k_only, out's head size cannot exceed q's")
     v_arguments = dict(zip(("v_cache", "v_scale", "v_zero", "v_global_scale"), (caches["v"], *scales[3:]), strict=True))
     block_size: int | str = "block size"
+    coded = {}
     for side in sides_present(k_only, **v_arguments):
-        coded = transfer.cache(side, f"{side}_cache", caches[side], block_size)
-        block_size = coded.shape[1]
-        source = strided(coded.view(q.dtype) if quant == "none" else coded)
+        coded[side] = transfer.cache(side, f"{side}_cache", caches[side], block_size)
+        block_size = coded[side].shape[1]
+    words = {
+        side: found for side, cache in coded.items() if quant != "none" and (found := _in_words(cache)) is not None
+    }
+    in_words = words.keys() == coded.keys() and out.shape[2] % (2 * transfer.form.per_byte) == 0
+    for side, cache in (words if in_words else coded).items():
+        source = strided(cache.view(q.dtype) if quant == "none" else cache)
         # The rows go nowhere, so their target gives only a dtype.
-        transfer.add(side, source, Strided(q.pointer, None, None, None), coded.shape[:2], scales_of(side, scales))
-    return transfer, coded.shape[1]
+        transfer.add(side, source, Strided(q.pointer, None, None, None), cache.shape[:2], scales_of(side, scales))
+    return transfer, in_words, cache.shape[1]
 
 
 @planned(rows="q out lse", seqs="block_table kv_lens cu_q_lens tree")
@@ -135,7 +149,7 @@ def _launch(
     rows, heads, dim = checked("q", q, ("rows", "heads", "head size"), FLOATS).shape
     device, v_dim = q.device, v_head_dim or ("head size" if k_only else dim)
     checked("out", out, (rows, heads, v_dim), (q.dtype,), device)
-    transfer, page = _check_caches(q, out, {"k": k_cache, "v": v_cache}, scales, quant, k_only)
+    transfer, in_words, page = _check_caches(q, out, {"k": k_cache, "v": v_cache}, scales, quant, k_only)
     seqs, width = checked("block_table", block_table, ("requests", "width"), INT32, device, dense=True).shape
     checked("kv_lens", kv_lens, (seqs,), INT32, device)
     for name, tensor, shape, dtypes in (
@@ -158,7 +172,7 @@ def _launch(
 
     sizes = transfer.heads, heads // transfer.heads, dim, out.shape[2]
     problem = Problem(
-        device, transfer.form, q.dtype.itemsize, *sizes, k_only, tree is not None, most_queries, most_keys
+        device, transfer.form, q.dtype, in_words, page, *sizes, k_only, tree is not None, most_queries, most_keys
     )
     tiling = choose_tiling(problem)
     results = _rows(out), _rows(lse), pointer_to(sinks)
@@ -181,9 +195,10 @@ def _launch(
         tiles = seqs + (rows // plan.tile_queries if schedule.fan else 0)
         arguments = *inputs, *results, scratch, seqs, width, plan, schedule
         merging = *results, scratch, *merging_step(plan), plan
+        programs, overlaps = (schedule.slots + tiles) * plan.lanes, schedule.slots > 0
         return [
-            Launch(_paged_attention, (schedule.slots + tiles) * plan.lanes, device, *arguments, **options),
-            Launch(merge_splits, schedule.slots * plan.lanes, device, *merging, num_stages=1),
+            Launch(_paged_attention, programs, device, *arguments, overlaps=overlaps, **options),
+            Launch(merge_splits, schedule.slots * plan.lanes, device, *merging, overlaps=True, num_stages=1),
         ]
 
     return launches

@@ -6,7 +6,8 @@ import triton
 import triton.language as tl
 
 from .._specs import Pointer
-from .cache import load_columns, read_rows, shared_scale
+from .cache import find_rows, read_planes, row_scales, shared_scale
+from .planes import interleave
 from .results import LOG2_E, finite
 from .trees import depth_of, sees
 
@@ -25,6 +26,35 @@ def _tanh(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _products(q: tl.tuple, keys: tl.tuple, score: tl.tensor) -> tl.tensor:
+    for plane in tl.static_range(len(keys)):
+        score = tl.dot(q[plane], tl.trans(keys[plane]), score, input_precision="ieee")
+    return score
+
+
+@triton.jit
+def _add_values(
+    sums: tl.tuple, fade: tl.tensor, weights: tl.tensor, values: tl.tuple, scales: tl.tuple, PLAN: tl.constexpr
+) -> tuple[tl.tensor, tl.tuple]:
+    """`sums` are the weighted sums of the rows' zeros and of their planes. `scales` is None if rows have none."""
+    zeros, output = sums
+    DTYPE: tl.constexpr = values[0].dtype
+    SCALES_ROWS: tl.constexpr = values[0].dtype == tl.float16  # which lacks the range for a weight times a scale
+    if scales is not None and not SCALES_ROWS:
+        if PLAN.scaling == "minmax":
+            zeros = tl.fma(zeros, fade, tl.sum(weights * scales[1][None, :], 1))
+        weights *= scales[0][None, :]
+    planes = ()
+    for plane in tl.static_range(len(values)):
+        rows = values[plane]
+        if scales is not None and SCALES_ROWS:
+            rows = tl.fma(rows.to(tl.float32), scales[0][:, None], scales[1][:, None]).to(DTYPE)
+        faded = output[plane] * fade[:, None]
+        planes += (tl.dot(weights.to(DTYPE), rows, faded, input_precision="ieee"),)  # type: ignore[assignment]
+    return zeros, planes
+
+
+@triton.jit
 def _step(
     state: tl.tuple,
     queries: tl.tuple,
@@ -35,24 +65,33 @@ def _step(
     start: tl.tensor,
     end: tl.tensor,
     PLAN: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+) -> tuple[tl.tensor, tl.tensor, tl.tuple]:
     """Take the keys from `start` on into the state. `end` is None if every query sees all of them."""
-    peak, total, output = state
+    peak, total, sums = state
     q, q_rest, factor, offset = queries
     k, v, table, page, head = cache
-    cached, query, position, slope = sight
+    cached, query, position, slope, first_seen = sight
+    BY_ROW: tl.constexpr = PLAN.scaling == "absmax" or PLAN.scaling == "minmax"
 
-    key = tl.maximum(start + tl.arange(0, PLAN.keys), 0)  # a dividend known not to be negative needs fewer instructions
-    live = tl.full(key.shape, True, tl.int1) if end is None else key < end
-    cells = (tl.load(table + key // page, live, 0), key % page, head)
-    keys = read_rows(k, cells, live, 0, PLAN.k_dim, PLAN.k_width, PLAN)
-    score = tl.dot(q, tl.trans(keys), input_precision="ieee")
+    key = start + tl.arange(0, PLAN.keys)
+    live = tl.full(key.shape, True, tl.int1) if end is None else tl.arange(0, PLAN.keys) < end - start
+    if end is not None and scoring.window is not None:
+        live &= key >= first_seen
+    blocks, rows = find_rows(table, page, start, end, live, PLAN)
+    cells = (blocks, rows, head)
+    keys = read_planes(k, cells, live, 0, PLAN.k_dim, PLAN.k_width, PLAN)
+    score = _products(q, keys, tl.full((PLAN.rows, PLAN.keys), 0.0, tl.float32))
     if PLAN.rest_width > 0:
-        rest = read_rows(k, cells, live, PLAN.k_width, PLAN.k_dim, PLAN.rest_width, PLAN)
-        score = tl.dot(q_rest, tl.trans(rest), score, input_precision="ieee")
-    score *= factor
-    if PLAN.scaling == "affine":
-        score += offset[:, None]
+        score = _products(q_rest, read_planes(k, cells, live, PLAN.k_width, PLAN.k_dim, PLAN.rest_width, PLAN), score)
+    if BY_ROW:
+        scale, zero = row_scales(k, cells, live, PLAN)
+        score *= (scale * factor)[None, :]
+        if PLAN.scaling == "minmax":
+            score = tl.fma(offset[:, None], zero[None, :], score)
+    else:
+        score *= factor
+        if PLAN.scaling == "affine":
+            score += offset[:, None]
     if scoring.softcap is not None:
         score = _tanh(score) * (scoring.softcap * LOG2_E)
 
@@ -75,26 +114,38 @@ def _step(
     top = tl.maximum(peak, tl.max(score, 1))
     base = top if end is None else finite(top)
     weights, fade = tl.exp2(score - base[:, None]), tl.exp2(peak - base)
-    values = keys if PLAN.v_is_k else read_rows(v, cells, live, 0, PLAN.v_dim, PLAN.v_width, PLAN)
-    output = tl.dot(weights.to(q.dtype), values, output * fade[:, None], input_precision="ieee")
-    return top, total * fade + tl.sum(weights, 1), output
+    values = keys if PLAN.v_is_k else read_planes(v, cells, live, 0, PLAN.v_dim, PLAN.v_width, PLAN)
+    sums = _add_values(sums, fade, weights, values, row_scales(v, cells, live, PLAN) if BY_ROW else None, PLAN)
+    return top, tl.fma(total, fade, tl.sum(weights, 1)), sums
+
+
+@triton.jit
+def _query_planes(
+    starts: tl.tensor, live: tl.tensor, FIRST: tl.constexpr, WIDTH: tl.constexpr, PLAN: tl.constexpr
+) -> tuple[tl.tuple, tl.tensor]:
+    """The columns of Q that meet each plane of K, and each row's sum."""
+    PLANES: tl.constexpr = PLAN.planes
+    planes, total = (), 0.0
+    for plane in tl.static_range(PLANES):
+        column = FIRST + tl.arange(0, WIDTH // PLANES)[None, :] * PLANES + plane
+        q = tl.load(starts[:, None] + column, live[:, None] & (column < PLAN.k_dim), 0.0)
+        planes += (q,)  # type: ignore[assignment]
+        total += tl.sum(q.to(tl.float32), 1)
+    return planes, total
 
 
 @triton.jit
 def _load_queries(
     starts: tl.tensor, live: tl.tensor, k: tl.tuple, head: tl.tensor, scoring: tl.tuple, PLAN: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Q's two pieces, what multiplies their products with K, and what is then added."""
-    q = load_columns(starts, live, 0, PLAN.k_dim, PLAN.k_width)
-    q_rest, offset = q, 0.0
+) -> tuple[tl.tuple, tl.tuple, tl.tensor, tl.tensor]:
+    """Q's two pieces, what multiplies their products with K, and what K's zero adds: a row's, for each unit."""
+    q, offset = _query_planes(starts, live, 0, PLAN.k_width, PLAN)
+    q_rest = q
     if PLAN.rest_width > 0:
-        q_rest = load_columns(starts, live, PLAN.k_width, PLAN.k_dim, PLAN.rest_width)
+        q_rest, more = _query_planes(starts, live, PLAN.k_width, PLAN.rest_width, PLAN)
+        offset += more
     factor = scoring.scale * LOG2_E if scoring.softcap is None else scoring.scale / scoring.softcap
-    if PLAN.scaling == "affine":
-        offset = tl.sum(q.to(tl.float32), 1)
-        if PLAN.rest_width > 0:
-            offset += tl.sum(q_rest.to(tl.float32), 1)
-        offset *= factor * tl.load(k.zero.data)
+    offset *= factor * tl.load(k.zero.data) if PLAN.scaling == "affine" else factor
     return q, q_rest, factor * shared_scale(k, head, PLAN), offset
 
 
@@ -123,29 +174,35 @@ def attend(
         position, earliest, latest, common_end = cached + query, cached, cached + tree[2] - 1, cached
         if scoring.window is not None or scoring.alibi is not None:
             position = cached + depth_of(tree, query)
-    first, common_first = 0, 0
+    first_seen, common_first = 0, 0
     if scoring.window is not None:
-        first, common_first = tl.maximum(earliest + 1 - scoring.window, 0), latest + 1 - scoring.window
+        first_seen, common_first = tl.maximum(earliest + 1 - scoring.window, 0), latest + 1 - scoring.window
+    first = first_seen // PLAN.keys * PLAN.keys
     steps = tl.cdiv(tl.maximum(latest + 1 - first, 0), PLAN.keys).to(tl.int64)
     end = tl.minimum(first + steps * (split + 1) // splits * PLAN.keys, latest + 1).to(tl.int32)
     first = (first + steps * split // splits * PLAN.keys).to(tl.int32)
 
-    sight = (cached, query, position, slope)
+    sight = (cached, query, position, slope, first_seen)
     peak, total = tl.full((PLAN.rows,), float("-inf"), tl.float32), tl.full((PLAN.rows,), 0.0, tl.float32)
-    output = tl.full((PLAN.rows, PLAN.v_width), 0.0, tl.float32)
+    planes = ()
+    for _plane in tl.static_range(tl.constexpr(PLAN.planes)):
+        planes += (tl.full((PLAN.rows, PLAN.v_width // PLAN.planes), 0.0, tl.float32),)  # type: ignore[assignment]
+    sums = (total, planes)
     if PLAN.masks_apart:
         clear_first = first + tl.cdiv(tl.maximum(common_first - first, 0), PLAN.keys) * PLAN.keys
         clear = tl.maximum(tl.minimum(common_end, end) - clear_first, 0) // PLAN.keys * PLAN.keys
         for start in range(clear_first, clear_first + clear, PLAN.keys):
-            peak, total, output = _step((peak, total, output), loaded, cache, sight, None, scoring, start, None, PLAN)
+            peak, total, sums = _step((peak, total, sums), loaded, cache, sight, None, scoring, start, None, PLAN)
         for start in tl.range(first, end - clear, PLAN.keys, num_stages=1):  # too few steps to gain from a pipeline
             edge = tl.where(start < clear_first, start, start + clear)
-            peak, total, output = _step((peak, total, output), loaded, cache, sight, tree, scoring, edge, end, PLAN)
+            peak, total, sums = _step((peak, total, sums), loaded, cache, sight, tree, scoring, edge, end, PLAN)
     else:
         for start in range(first, end, PLAN.keys):
-            peak, total, output = _step((peak, total, output), loaded, cache, sight, None, scoring, start, end, PLAN)
+            peak, total, sums = _step((peak, total, sums), loaded, cache, sight, None, scoring, start, end, PLAN)
 
-    output *= shared_scale(v, head, PLAN)
-    if PLAN.scaling == "affine":
+    output = interleave(sums[1]) * shared_scale(v, head, PLAN)
+    if PLAN.scaling == "minmax":
+        output += sums[0][:, None]
+    elif PLAN.scaling == "affine":
         output += total[:, None] * tl.load(v.zero.data)
     return peak, total, output

@@ -1,4 +1,4 @@
-"""Chooses the tiles of paged attention. They follow from the chip's shared memory, and have not been tuned."""
+"""Chooses the tiles of paged attention. Only those for decoding were tuned, on an H100."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,15 +10,17 @@ from .._device import Chip, cdiv, chip_of, power_of_two
 from .._kv.formats import Format
 
 _SMALLEST_DOT = 16
-_RESIDENT_WARPS = 12  # as many as a multiprocessor has registers for
+_MOST_PAGES = 8
 # Of the keys and values that are in flight, as (steps ahead, keys a step), from the best to the least.
-_PIPELINES = [(2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
+_PIPELINES = [(3, 32), (2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
 
 
 class Problem(NamedTuple):
     device: torch.device
     form: Format
-    itemsize: int  # of Q
+    dtype: torch.dtype  # of Q
+    in_words: bool  # the codes can be read two bytes at a time
+    page: int
     heads: int  # of the cache
     group: int
     k_dim: int
@@ -39,7 +41,11 @@ class Plan:
     code: str
     scaling: str
     per_byte: int
+    planes: int
+    integers: bool
+    middle: float  # of their range
     native_fp8: bool
+    packed_arithmetic: bool
     dependent: bool
     group: int
     lanes: int
@@ -48,6 +54,7 @@ class Plan:
     tile_queries: int
     rows: int  # tile_queries * tile_heads, padded
     keys: int  # a step
+    pages: int  # that a step lies in; 0 if each key looks up its own
     k_dim: int
     k_width: int
     rest_width: int  # a row such as MLA's 576 is read as 512 and 64; 0 if it is read in one piece
@@ -64,9 +71,9 @@ class Tiling(NamedTuple):
     resident: int  # programs that the whole chip runs at once
 
 
-def _k_pieces(dim: int) -> tuple[int, int]:
-    whole = max(power_of_two(dim), _SMALLEST_DOT)
-    rest = max(power_of_two(dim - whole // 2), _SMALLEST_DOT)
+def _k_pieces(dim: int, least: int) -> tuple[int, int]:
+    whole = max(power_of_two(dim), least)
+    rest = max(power_of_two(dim - whole // 2), least)
     return (whole // 2, rest) if rest < whole // 2 else (whole, 0)
 
 
@@ -77,23 +84,31 @@ def _shared_memory(device: torch.device) -> int:
 def _most_rows(problem: Problem, k_width: int, v_width: int, chip: Chip) -> int:
     if chip.interpreted:  # it pays by the program, not by the element
         return 128
-    if problem.itemsize == 4 or v_width > 512:  # fp32 has no tensor cores, and the output must fit in registers
+    if problem.dtype.itemsize == 4 or v_width > 512:  # fp32 has no tensor cores, and the output must fit in registers
         return _SMALLEST_DOT
     rows = 128 if v_width <= 128 else 64
-    while rows > _SMALLEST_DOT and 3 * rows * k_width * problem.itemsize > _shared_memory(problem.device):
+    while rows > _SMALLEST_DOT and 3 * rows * k_width * problem.dtype.itemsize > _shared_memory(problem.device):
         rows //= 2
     return rows
 
 
-def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int) -> tuple[int, int, int]:
+def _warps(problem: Problem, rows: int, k_width: int, v_width: int) -> int:
+    """Decoding does best with few, which share little. With scales for each row, each would load them all."""
+    if rows == _SMALLEST_DOT and problem.dtype.itemsize == 2 and max(k_width, v_width) <= 128:
+        return 2 if problem.form.scaling in ("none", "static", "affine") else 1
+    return 8 if rows == 128 or v_width >= 512 else 4
+
+
+def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int, warps: int) -> tuple[int, int, int]:
     """Steps ahead, keys a step, and the shared memory that those take. `v_width` is 0 if V is part of K's row."""
     plain, width = problem.form.scaling == "none", k_width + v_width
-    for ahead, keys in _PIPELINES[2:] if problem.itemsize == 4 else _PIPELINES:
-        decoded = keys * width * problem.itemsize
+    best = 3 if problem.dtype.itemsize == 4 else 1 if warps > 1 else 0 if problem.form.scaling == "group" else 2
+    for ahead, keys in _PIPELINES[best:]:
+        decoded = keys * width * problem.dtype.itemsize
         stored = decoded if plain else keys * width // problem.form.per_byte
         # Large tiles multiply straight from shared memory, which keeps one more buffer busy.
         in_use = decoded if rows >= 64 or not (plain and ahead) else 0
-        needs = ahead * stored + in_use + rows * (k_width + 2 * keys) * problem.itemsize + 2048
+        needs = ahead * stored + in_use + rows * (k_width + 2 * keys) * problem.dtype.itemsize + 2048
         if needs <= _shared_memory(problem.device):
             break
     return ahead, keys, needs
@@ -101,25 +116,33 @@ def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int) -> tuple[
 
 def choose_tiling(problem: Problem) -> Tiling:
     chip, form = chip_of(problem.device), problem.form
-    (k_width, rest_width), v_width = _k_pieces(problem.k_dim), max(power_of_two(problem.v_dim), _SMALLEST_DOT)
+    planes = form.per_byte * (2 if problem.in_words else 1)
+    k_width, rest_width = _k_pieces(problem.k_dim, planes * _SMALLEST_DOT)
+    v_width = max(power_of_two(problem.v_dim), planes * _SMALLEST_DOT)
     v_is_k = problem.k_only and v_width == k_width
     wanted = max(power_of_two(problem.group * problem.most_queries), _SMALLEST_DOT)
     rows = min(wanted, _most_rows(problem, k_width + rest_width, v_width, chip))
     lanes_a_head = cdiv(problem.group, rows)
     tile_heads = cdiv(problem.group, lanes_a_head)
     tile_queries = min(rows // tile_heads, problem.most_queries)
-    warps = 8 if rows == 128 or v_width >= 512 else 4
+    warps = _warps(problem, rows, k_width + rest_width, v_width)
     if chip.interpreted:  # a few steps and splits, whatever the length
         ahead, keys = 0, min(max(problem.most_keys // 4, 32), 2**19 // max(k_width, v_width, rows))
         resident = 3 * problem.heads * lanes_a_head
     else:
-        ahead, keys, needs = _pipeline(problem, rows, k_width + rest_width, 0 if v_is_k else v_width)
-        resident = chip.multiprocessors * min(max(_shared_memory(problem.device) // needs, 1), _RESIDENT_WARPS // warps)
+        ahead, keys, needs = _pipeline(problem, rows, k_width + rest_width, 0 if v_is_k else v_width, warps)
+        fit = (12 if warps > 2 else 8) // warps  # in a multiprocessor's registers
+        resident = chip.multiprocessors * min(max(_shared_memory(problem.device) // needs, 1), fit)
+    pages = 1 if problem.page % keys == 0 else keys // problem.page if keys % problem.page == 0 else 0
     plan = Plan(
         code=form.code,
         scaling=form.scaling,
         per_byte=form.per_byte,
+        planes=planes,
+        integers="int" in form.code,
+        middle={"uint8": 128.0, "uint4": 8.0}.get(form.code, 0.0),
         native_fp8=chip.native_fp8,
+        packed_arithmetic=chip.inline_ptx and problem.in_words and problem.dtype == torch.bfloat16,
         dependent=chip.dependent_launch,
         group=problem.group,
         lanes=problem.heads * lanes_a_head,
@@ -128,6 +151,7 @@ def choose_tiling(problem: Problem) -> Tiling:
         tile_queries=tile_queries,
         rows=rows,
         keys=keys,
+        pages=pages if pages <= _MOST_PAGES else 0,
         k_dim=problem.k_dim,
         k_width=k_width,
         rest_width=rest_width,
