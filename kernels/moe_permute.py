@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from ._custom_op import register
-from ._moe.permutation import PERMUTER_CHANGES, WORKSPACE_BYTES, Permuter, most_tiles
+from ._moe.permutation import PERMUTER_CHANGES, Permuter, most_tiles
+from ._moe.placing import WORKSPACE_BYTES
 from ._plans import Launches, planned
 from ._specs import Spec
 

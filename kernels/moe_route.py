@@ -8,7 +8,8 @@ from torch import Tensor
 from ._checks import require
 from ._custom_op import register
 from ._moe.gate import Chooser
-from ._moe.permutation import PERMUTER_CHANGES, WORKSPACE_BYTES, Permuter
+from ._moe.permutation import PERMUTER_CHANGES, Permuter
+from ._moe.placing import WORKSPACE_BYTES
 from ._plans import Launches, planned
 from ._specs import Spec
 

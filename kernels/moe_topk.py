@@ -29,7 +29,7 @@ def _launch(logits: Spec, weights: Spec, ids: Spec, bias: Spec | None, **gating:
     def launches(tokens: int) -> list[Launch]:
         plan, warps = chooser.plan(tokens, permutes=False)
         arguments = chooser.gate, ids.pointer, tokens, chip_of(logits.device).dependent_launch, plan
-        return [Launch(_moe_topk, cdiv(tokens, plan.tokens), logits.device, *arguments, num_warps=warps)]
+        return [Launch(_moe_topk, cdiv(tokens, plan.tokens), logits.device, *arguments, overlaps=True, num_warps=warps)]
 
     return launches
 

@@ -1,4 +1,4 @@
-"""Chooses how the routing kernels divide a batch. The figures were tuned on an H200."""
+"""Chooses how the routing kernels divide a batch. The figures were tuned on an H200 and an H100."""
 
 from typing import NamedTuple
 
@@ -17,10 +17,18 @@ class GateShape(NamedTuple):
     warps: int
 
 
-class PlaceShape(NamedTuple):
+class CountShape(NamedTuple):
     shards: int  # sets of counters
+    tallies: bool  # a program adds up its picks in shared memory first
+    picks: int  # a program; this and `warps` hold where the ids are given
+    warps: int
+
+
+class PlaceShape(NamedTuple):
     picks: int  # a program
     warps: int
+    tallies: bool
+    sorts: bool  # its picks by expert, so that their rows share stores
 
 
 def gate_shape(tokens: int, group_slots: int, group_size: int, itemsize: int, permutes: bool, chip: Chip) -> GateShape:
@@ -31,6 +39,8 @@ def gate_shape(tokens: int, group_slots: int, group_size: int, itemsize: int, pe
     if permutes and tokens <= 16 and power_of_two(tokens) * slots <= _MOST_LOGITS_ALONE:
         warps = min(power_of_two(tokens), 4)
         lanes = 32 * warps // power_of_two(tokens)
+    elif tokens <= 512 and group_slots > 1:  # ranking twice, several warps would wait for each other twice
+        warps = 1
     elif tokens > (2048 if group_slots == 1 else 8192):
         lanes = min(max(slots // 16, 8), 32)
     group_lanes = max(lanes // group_slots, 1)
@@ -38,9 +48,16 @@ def gate_shape(tokens: int, group_slots: int, group_size: int, itemsize: int, pe
     return GateShape(warps * 32 // lanes, min(group_lanes * vector, group_size), vector, warps)
 
 
+def count_shape(picks: int, chooses: bool, chip: Chip) -> CountShape:
+    """Atomics on one line of memory take turns, so many picks need many shards, or a tally."""
+    if chip.inline_ptx and not chooses and picks > 4096:
+        return CountShape(1, True, 2048 if picks > 1 << 17 else 1024, 8)
+    shards = min(power_of_two(cdiv(picks, 2048)), 32)
+    return CountShape(shards, False, 8192 if chip.interpreted and picks > 8192 else 512, 4)
+
+
 def place_shape(picks: int, chip: Chip) -> PlaceShape:
-    shards = min(power_of_two(cdiv(picks, 4096)), 32)
     if chip.interpreted:
-        return PlaceShape(shards, 8192 if picks > 8192 else 512, 4)
+        return PlaceShape(8192 if picks > 8192 else 512, 4, False, False)
     block = min(max(power_of_two(picks // 64), 128), 2048)
-    return PlaceShape(shards, block, 4 if block <= 512 else 8)
+    return PlaceShape(block, 4 if block < 512 else 8, chip.inline_ptx, chip.inline_ptx and block > 512)
