@@ -40,11 +40,12 @@ class Launch:
 
     `arguments` are all the kernel's, with a `Pointer` for each tensor. Those that follow a batch's size belong in
     `do_not_specialize`: a new batch then finds the compiled kernel here. `options` are Triton's, such as `num_warps`.
-    With `overlaps`, a chip that can do so starts the kernel before the previous one has ended.
+    With `overlaps`, a chip that can do so starts the kernel before the previous one has ended. That pays between
+    two launches of one op. After an ordinary kernel it costs time: see docs/timing.md.
     """
 
     def __init__(
-        self, kernel: Any, programs: int, device: torch.device, *arguments: Any, overlaps: bool = True, **options: Any
+        self, kernel: Any, programs: int, device: torch.device, *arguments: Any, overlaps: bool = False, **options: Any
     ) -> None:
         assert len(arguments) == len(kernel.arg_names), "a compiled kernel takes every argument by position"
         if overlaps and chip_of(device).dependent_launch:

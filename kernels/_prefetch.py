@@ -1,4 +1,4 @@
-"""Brings small inputs into the L2 ahead of their use, on the chips that have dependent launch.
+"""Brings small inputs into the L2 ahead of their use, on the chips that take inline PTX.
 
 Every write goes through the L2, so nothing there can be stale, and a prefetch may precede `await_inputs`.
 """
@@ -12,17 +12,23 @@ _SECTORS = tl.constexpr(128)
 
 
 @triton.jit
-def prefetch(start: tl.tensor, count: tl.tensor, SECTORS: tl.constexpr) -> None:
-    """The first `count` elements, as far as SECTORS pieces of 32 bytes reach."""
-    entry = tl.arange(0, SECTORS) * (256 // start.dtype.element_ty.primitive_bitwidth)
+def prefetch_cells(cells: tl.tensor, wanted: tl.tensor) -> None:
+    """The 32 bytes in which each lies."""
     tl.inline_asm_elementwise(
         "{ .reg .pred wanted; setp.ne.b32 wanted, $2, 0; @wanted prefetch.global.L2 [$1]; mov.b32 $0, 0; }",
         "=r,l,r",
-        [start + entry, (entry < count).to(tl.int32)],
+        [cells, wanted.to(tl.int32)],
         tl.int32,
         is_pure=False,
         pack=1,
     )
+
+
+@triton.jit
+def prefetch(start: tl.tensor, count: tl.tensor, SECTORS: tl.constexpr) -> None:
+    """The first `count` elements, as far as SECTORS pieces of 32 bytes reach."""
+    entry = tl.arange(0, SECTORS) * (256 // start.dtype.element_ty.primitive_bitwidth)
+    prefetch_cells(start + entry, entry < count)
 
 
 @triton.jit

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._checks import FLOATS, INT32, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv, chip_of, power_of_two
+from ._device import cdiv, chip_of, power_of_two
 from ._launch import Launch
 from ._plans import Launches, planned
 from ._specs import Spec, pointer_to
@@ -27,7 +27,6 @@ class _Plan:
     width: int
     queries: int  # a program
     keys: int  # a step
-    dependent: bool
 
 
 @triton.jit
@@ -42,12 +41,25 @@ def _cells(tensor: tl.tuple, head: tl.tensor, rows: tl.tensor, PLAN: tl.constexp
 
 
 @triton.jit
+def _bias_tile(biases: tl.tuple, PLAN: tl.constexpr) -> tl.tensor:
+    """`biases` is a head's row, its length, and the entry of the tile's last query and first key.
+
+    A tile's diagonals are constant, so it is spread from one short load.
+    """
+    row, length, corner = biases
+    entry = corner + tl.arange(0, 2 * max(PLAN.queries, PLAN.keys))
+    diagonals = tl.load(row + entry, (entry >= 0) & (entry < length), 0.0) * _LOG2_E
+    diagonal = tl.arange(0, PLAN.keys)[None, :] - tl.arange(0, PLAN.queries)[:, None] + (PLAN.queries - 1)
+    return tl.reshape(tl.gather(diagonals, tl.reshape(diagonal, diagonal.numel), 0), diagonal.shape)
+
+
+@triton.jit
 def _attend(
     state: tl.tuple,
     queries: tl.tensor,
     keys: tl.tensor,
     values: tl.tensor,
-    biases: tl.tensor,
+    biases: tl.tuple,
     real: tl.tensor,
     scale: tl.tensor,
     PLAN: tl.constexpr,
@@ -59,10 +71,7 @@ def _attend(
         inside = inside & real[:, None]
     score = tl.dot(queries, tl.trans(tl.load(keys, inside, 0.0)), input_precision="ieee") * (scale * _LOG2_E)
     if biases is not None:
-        if real is None:
-            score += tl.load(biases) * _LOG2_E
-        else:
-            score += tl.load(biases, real[None, :], 0.0) * _LOG2_E
+        score += _bias_tile(biases, PLAN)
     if real is not None:
         score = tl.where(real[None, :], score, float("-inf"))
     new_peak = tl.maximum(peak, tl.max(score, 1))
@@ -90,7 +99,6 @@ def _encoder_attention(
     # Neighbouring programs share a head's keys and values, which then come from the cache.
     first = tl.program_id(0) % tiles * PLAN.queries
     head, seq = tl.program_id(0) // tiles % PLAN.heads, tl.program_id(0) // tiles // PLAN.heads
-    await_inputs(PLAN.dependent)
     begin = tl.load(cu_seq_lens + seq)
     length = tl.load(cu_seq_lens + seq + 1) - begin
     if first < length:
@@ -101,7 +109,7 @@ def _encoder_attention(
         keys, values = _cells(k, head, begin + key, PLAN), _cells(v, head, begin + key, PLAN)
         peak = tl.full((PLAN.queries,), float("-inf"), tl.float32)
         total, output = tl.zeros_like(peak), tl.full((PLAN.queries, PLAN.width), 0.0, tl.float32)
-        distance = max_seq_len - 1 + key[None, :] - query[:, None]
+        entries, corner = 2 * max_seq_len - 1, max_seq_len - first - PLAN.queries
         whole = (length - 1) // PLAN.keys * PLAN.keys
         for start in range(0, whole, PLAN.keys):
             step = tl.cast(start, tl.int64)
@@ -110,7 +118,7 @@ def _encoder_attention(
                 queries,
                 keys + step * k[1],
                 values + step * v[1],
-                None if rel_bias is None else rel_bias + head * bias_stride + start + distance,
+                None if rel_bias is None else (rel_bias + head * bias_stride, entries, corner + start),
                 None,
                 scale,
                 PLAN,
@@ -120,7 +128,7 @@ def _encoder_attention(
             queries,
             keys + whole.to(tl.int64) * k[1],
             values + whole.to(tl.int64) * v[1],
-            None if rel_bias is None else rel_bias + head * bias_stride + whole + distance,
+            None if rel_bias is None else (rel_bias + head * bias_stride, entries, corner + whole),
             whole + key < length,
             scale,
             PLAN,
@@ -155,11 +163,11 @@ def _launch(
     # fp32 has no tensor cores to use, and wide rows leave less shared memory.
     side = 256 if chip.interpreted else 64 if width * itemsize <= 256 and itemsize == 2 else 32
     side = min(side, max(power_of_two(max_seq_len), 16))
-    plan, tiles = _Plan(heads, dim, width, side, side, chip.dependent_launch), cdiv(max_seq_len, side)
+    plan, tiles = _Plan(heads, dim, width, side, side), cdiv(max_seq_len, side)
     described = [(tensor.pointer, *tensor.strides[:2]) for tensor in (q, k, v, out)]
     bias_stride = 0 if rel_bias is None else rel_bias.strides[0]
     arguments = *described, cu_seq_lens.pointer, pointer_to(rel_bias), bias_stride, tiles, max_seq_len, scale, plan
-    stages = 1 if width * itemsize > 256 else 3 if width * itemsize <= 128 and rel_bias is None else 2
+    stages = 1 if width * itemsize > 256 else 3 if width * itemsize <= 128 else 2
 
     def launches(rows: int, boundaries: int) -> list[Launch]:
         programs = (boundaries - 1) * heads * tiles

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ._checks import INT32, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv
+from ._device import cdiv
 from ._division import divide, reciprocal_of
 from ._kv.block_lists import BlockList, describe_cache, first_block
 from ._kv.move import read_tile, tile_of_program, write_tile
@@ -67,17 +67,16 @@ def _kv_convert(
     LEVELS: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    tile, within, head = tile_of_program(PLAN)
+    tile, within, head = tile_of_program(tl.program_id(0), PLAN)
     lead = src if FOLLOW_SRC else dst
     entry = divide(tile, per_tiles)
     row = (tile - entry * tiles) * PLAN.tile_tokens + within
-    if PLAN.dependent and prefetches_tables():
+    if PLAN.inline_ptx and prefetches_tables():
         prefetch_share(src.totals, seqs + 1)
         prefetch_share(dst.totals, seqs + 1)
         prefetch_share(seq_lens, seqs)
         prefetch_share(src.blocks, src_entries)
         prefetch_share(dst.blocks, dst_entries)
-    await_inputs(PLAN.dependent)
     if READ_AHEAD:  # any block of the cache may be read, so its rows need not wait for the search
         block = tl.load(src.blocks + entry) + tl.zeros_like(row)
         readable = (block >= 0) & (block < src_blocks) & (row < src.block_size)

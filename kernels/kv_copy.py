@@ -11,7 +11,7 @@ from torch import Tensor
 from ._arguments import Constant
 from ._checks import INT32, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv, chip_of, power_of_two
+from ._device import cdiv, chip_of, power_of_two
 from ._launch import Launch
 from ._plans import Launches, planned
 from ._specs import Pointer, Spec, pointer_to
@@ -45,7 +45,6 @@ class _Plan:
     tile_pairs: int
     tile_elements: int
     tiles: int  # for one pair's elements
-    dependent: bool
 
 
 @triton.jit
@@ -67,7 +66,6 @@ def _kv_copy(
     pair = (tl.program_id(0) // PLAN.tiles).to(tl.int64) * PLAN.tile_pairs + tl.arange(0, PLAN.tile_pairs)[:, None]
     element = tl.program_id(0) % PLAN.tiles * PLAN.tile_elements + tl.arange(0, PLAN.tile_elements)[None, :]
     lines: tl.constexpr = PLAN.layers * PLAN.rows * PLAN.heads
-    await_inputs(PLAN.dependent)
     live = pair < listed
     source, target = (
         tl.load(pairs + 2 * pair, live, 0).to(tl.int64),
@@ -126,7 +124,7 @@ def _launch(
     most = 1 << 17 if chip.interpreted else 2048 // src_k.dtype.itemsize
     tile, head_major = min(power_of_two(elements), most), src_k.strides[3] > src_k.strides[2]
     tiling = most // tile, tile, cdiv(elements, tile)
-    plan = _Plan(layers, rows, heads, k_dim, v_dim, by_slot, head_major, *tiling, chip.dependent_launch)
+    plan = _Plan(layers, rows, heads, k_dim, v_dim, by_slot, head_major, *tiling)
     arguments = (_pool(src_k), _pool(dst_k)), v, pairs.pointer, pointer_to(count)
 
     def launches(listed: int) -> list[Launch]:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ._checks import INT32, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv
+from ._device import cdiv
 from ._division import divide, reciprocal_of
 from ._kv.move import read_tile, tile_of_program, write_tile
 from ._kv.transfer import (
@@ -41,15 +41,15 @@ def _kv_fill(
     block_size: tl.tensor,
     ring: tl.tuple,
     V_SIDE: tl.constexpr,
+    READ_AHEAD: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    tile, within, head = tile_of_program(PLAN)
+    tile, within, head = tile_of_program(tl.program_id(0), PLAN)
     seq = divide(tile, per_tiles)
     token = (tile - seq * tiles) * PLAN.tile_tokens + within
-    if PLAN.dependent and prefetches_tables():
+    if PLAN.inline_ptx and prefetches_tables():
         prefetch_share(seq_lens, seqs)
         prefetch_share(table, seqs.to(tl.int64) * 2 * width)
-    await_inputs(PLAN.dependent)
     length = tl.minimum(tl.load(seq_lens + seq), padded_length)
     position = token
     if ring is not None:  # the grid covers only the window: the sinks, then the last tokens
@@ -68,7 +68,8 @@ def _kv_fill(
         k_to = (tl.load(entry, room), position % block_size)
         v_to = (tl.load(entry + V_SIDE * width, room), position % block_size)
     live = room & (token < length)
-    write_tile(k, v, read_tile(k, v, source, source, head, live, PLAN), k_to, v_to, head, live, PLAN)
+    loaded = read_tile(k, v, source, source, head, token < padded_length if READ_AHEAD else live, PLAN)
+    write_tile(k, v, loaded, k_to, v_to, head, live, PLAN)
 
 
 def _ring(window: int, sinks: int, block_size: int, width: int, paged: bool) -> tuple[int, ...]:
@@ -131,7 +132,9 @@ def _launch(
         tiling = transfer.tiling(seqs * kept, is_head_major(coded) and kept >= 16)
         tiles = cdiv(kept, tiling.tokens)
         grid = seqs, padded_length, tiles, reciprocal_of(tiles)
-        arguments = seq_lens.pointer, pointer_to(block_table), *grid, width, block_length(page), ring, v_side
+        # Where latency is all that counts, padding is read too: then the rows need not wait for their lengths.
+        constants = block_length(page), ring, v_side, tiling.one_wave and ring is None
+        arguments = seq_lens.pointer, pointer_to(block_table), *grid, width, *constants
         return [transfer.launch(_kv_fill, tiling, seqs * tiles, *arguments)]
 
     return launches

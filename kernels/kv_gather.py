@@ -6,7 +6,6 @@ from torch import Tensor
 
 from ._checks import INT32, checked
 from ._custom_op import register
-from ._device import await_inputs
 from ._kv.move import read_tile, tile_of_program, write_tile
 from ._kv.search import owner_of, search_shape
 from ._kv.transfer import Transfer, block_length, is_head_major, scales_of, sides_present, strided, token_rows
@@ -33,12 +32,11 @@ def _kv_gather(
     LEVELS: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    tile, within, head = tile_of_program(PLAN)
-    if PLAN.dependent and prefetches_tables():
+    tile, within, head = tile_of_program(tl.program_id(0), PLAN)
+    if PLAN.inline_ptx and prefetches_tables():
         prefetch_share(cu_seq_lens, seqs + 1)
         prefetch_share(starts, seqs)
         prefetch_share(table, seqs.to(tl.int64) * width)
-    await_inputs(PLAN.dependent)
     seq = owner_of(tile, cu_seq_lens, seqs, PLAN.tile_tokens, FAN, LEVELS)
     begin = tl.load(cu_seq_lens + seq)
     end = tl.minimum(tl.load(cu_seq_lens + seq + 1), rows)

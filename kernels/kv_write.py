@@ -8,12 +8,11 @@ from torch import Tensor
 from ._arguments import Constant
 from ._checks import checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv
+from ._device import cdiv
 from ._kv.move import read_tile, tile_of_program, write_tile
 from ._kv.transfer import STORED_SCALES, Strided, Transfer, block_length, scales_of, sides_present, strided, token_rows
 from ._launch import Launch
 from ._plans import Launches, planned
-from ._prefetch import prefetch_share, prefetches_tables
 from ._specs import Spec
 
 __all__ = ["kv_write"]
@@ -32,11 +31,8 @@ def _kv_write(
     RUNS: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    tile, within, head = tile_of_program(PLAN)
+    tile, within, head = tile_of_program(tl.program_id(0), PLAN)
     token = tile * PLAN.tile_tokens + within
-    if PLAN.dependent and prefetches_tables():
-        prefetch_share(slots, tokens)
-    await_inputs(PLAN.dependent)
     # Padding rows are read too: then the rows need not wait for their slots.
     readable = token < tokens
     slot = tl.load(slots + token, readable, -1)

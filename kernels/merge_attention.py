@@ -9,7 +9,7 @@ from torch import Tensor
 from ._any_strides import fp32_table
 from ._checks import FLOATS, checked
 from ._custom_op import register
-from ._device import await_inputs, cdiv, chip_of, power_of_two
+from ._device import cdiv, chip_of, power_of_two
 from ._launch import Launch
 from ._plans import Launches, planned
 from ._specs import Spec
@@ -25,7 +25,6 @@ class _Plan:
     dim: int
     rows: int  # pairs of token and head, in a program
     width: int  # a step
-    dependent: bool
 
 
 @triton.jit
@@ -53,7 +52,6 @@ def _merge_attention(
     row = tl.program_id(0).to(tl.int64) * PLAN.rows + tl.arange(0, PLAN.rows)[:, None]
     token, head = row // PLAN.heads, row % PLAN.heads
     live = token < tokens
-    await_inputs(PLAN.dependent)
     a, b = tl.load(_cells(lse_a, token, head), live, 0.0), tl.load(_cells(lse_b, token, head), live, 0.0)
     lesser = tl.where(a == b, 1.0, tl.exp(-tl.abs(a - b)))  # against the greater side's weight
     share = 1 / (1 + lesser)
@@ -83,7 +81,7 @@ def _launch(out_a: Spec, lse_a: Spec, out_b: Spec, lse_b: Spec, out: Spec, lse: 
     )
     # One load of each side a thread. The interpreter pays by the program, not by the element.
     elements, width = 1 << 16 if chip.interpreted else 2048 // out.dtype.itemsize, min(power_of_two(dim), _WIDEST_STEP)
-    plan = _Plan(heads, dim, max(elements // width, 1), width, chip.dependent_launch)
+    plan = _Plan(heads, dim, max(elements // width, 1), width)
 
     def launches(tokens: int) -> list[Launch]:
         return [Launch(_merge_attention, cdiv(tokens * heads, plan.rows), device, *arguments, tokens, plan)]

@@ -1,5 +1,7 @@
 """Copy each token to its experts' rows, as it is or in fp8."""
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -8,7 +10,7 @@ from torch import Tensor
 from ._any_strides import fp32_table
 from ._checks import FLOATS, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv
+from ._device import cdiv
 from ._kv.formats import quantize
 from ._launch import Launch
 from ._moe.rows import pieces_of_program, plan_rows
@@ -18,6 +20,7 @@ from ._specs import Spec
 __all__ = ["moe_dispatch"]
 
 _WIDEST_GROUP = 4096
+_WARPS = 4
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -32,12 +35,14 @@ def _moe_dispatch(
     PLAN: tl.constexpr,
 ) -> None:
     token, piece, column, present = pieces_of_program(tokens, PLAN)
-    await_inputs(PLAN.dependent)
     values = tl.load(x + token * x_stride + column, present, 0)
+    targets = ()  # all are loaded before any store, which the compiler would not move them past
+    for pick in tl.static_range(tl.constexpr(PLAN.picks)):
+        targets += (tl.load(pick_to_row + token * PLAN.picks + pick, token < tokens, -1),)  # type: ignore[assignment]
     if scales is not None:
         values, scale, _ = quantize(values.to(tl.float32), 0.0, 0.0, PLAN.piece, PLAN)
     for pick in tl.static_range(tl.constexpr(PLAN.picks)):
-        row = tl.load(pick_to_row + token * PLAN.picks + pick, token < tokens, -1).to(tl.int64)
+        row = targets[pick].to(tl.int64)  # type: ignore[var-annotated]
         tl.store(rows + row * row_stride + column, values.to(rows.dtype.element_ty), (row >= 0) & present)
         if scales is not None:
             tl.store(scales[0] + row * scales[1] + piece.to(tl.int64) * scales[2], scale, row >= 0)
@@ -51,20 +56,19 @@ def _launch(x: Spec, pick_to_row: Spec, rows: Spec, row_scales: Spec | None, *, 
     if quant == "none":  # as integers, which keeps every NaN's payload
         require(row_scales is None, "quant 'none' takes no row_scales")
         x, rows = (tensor.view(torch.int16 if x.dtype.itemsize == 2 else torch.int32) for tensor in (x, rows))
-        plan, scales = plan_rows(x, pick_to_row), None
+        plan, scales = plan_rows(x, pick_to_row, _WARPS), None
     else:
         require(
             group > 0 and min(group, hidden) <= _WIDEST_GROUP, f"group is {group}, but must be 1 to {_WIDEST_GROUP}"
         )
         scales = fp32_table("row_scales", row_scales, (len(rows), cdiv(hidden, group)), x.device)
-        plan, rows = plan_rows(x, pick_to_row, group), rows.view(torch.uint8)
+        plan, rows = plan_rows(x, pick_to_row, _WARPS, group), rows.view(torch.uint8)
     arguments = x.pointer, x.strides[0], pick_to_row.pointer, rows.pointer, rows.strides[0], scales
 
     def launches(tokens: int, _: int) -> list[Launch]:
         # Without fusion, the interpreter and every chip round at the same points.
-        return [
-            Launch(_moe_dispatch, plan.programs(tokens), x.device, *arguments, tokens, plan, enable_fp_fusion=False)
-        ]
+        options: dict[str, Any] = {"num_warps": _WARPS, "enable_fp_fusion": False}
+        return [Launch(_moe_dispatch, plan.programs(tokens), x.device, *arguments, tokens, plan, **options)]
 
     return launches
 

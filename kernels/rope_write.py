@@ -10,12 +10,14 @@ from torch import Tensor
 
 from ._checks import FLOATS, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv, chip_of, power_of_two
+from ._device import cdiv, chip_of, power_of_two
 from ._kv.move import read_tile, tile_of_program, write_tile
-from ._kv.rotary import Rotation, rotate, rotation_of
+from ._kv.rotary import Rotation, rotate, rotate_in_place, rotation_of
+from ._kv.tiling import Tiling
 from ._kv.transfer import STORED_SCALES, Transfer, block_length, scales_of, sides_present, strided, token_rows
 from ._launch import Launch
 from ._plans import Launches, planned
+from ._prefetch import prefetch_share, prefetches_tables
 from ._specs import Pointer, Spec, pointer_to
 
 __all__ = ["rope_write"]
@@ -31,11 +33,16 @@ class _Angles(NamedTuple):
 
 @dataclass(frozen=True)
 class _QueryTiles:
+    """A *span* is the tokens of one tile of K, or of one of Q if that has more. Its programs are neighbours."""
+
     heads: int
     width: int
     tile_tokens: int
     tile_heads: int
     head_tiles: int
+    span: int
+    kv_programs: int  # of a span
+    q_programs: int
 
 
 @triton.jit
@@ -54,16 +61,12 @@ def _rotate_queries(
     ROTATION: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    rows, column = tl.arange(0, TILES.tile_tokens * TILES.tile_heads), tl.arange(0, TILES.width)[None, :]
+    rows = tl.arange(0, TILES.tile_tokens * TILES.tile_heads)
     token = program // TILES.head_tiles * TILES.tile_tokens + rows // TILES.tile_heads
     head = program % TILES.head_tiles * TILES.tile_heads + rows % TILES.tile_heads
     live = (token < tokens) & (head < TILES.heads)
     starts = (q.data + token.to(tl.int64) * q.block + head.to(tl.int64) * q.head)[:, None]
-    mask = live[:, None] & (column < ROTATION.dim)
-    x = tl.load(starts + column, mask, 0.0).to(tl.float32)
-    x = rotate(x, starts, live, _angles_of(angles, token, live), weight, eps, ROTATION)
-    tl.debug_barrier()  # other threads read these elements as their partners
-    tl.store(starts + column, x.to(q.data.dtype.element_ty), mask)
+    rotate_in_place(starts, live, _angles_of(angles, token, live), weight, eps, TILES.width, ROTATION)
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -81,37 +84,47 @@ def _rope_write(
     block_size: tl.tensor,
     Q_ROTATION: tl.constexpr,
     K_ROTATION: tl.constexpr,
+    TAIL: tl.constexpr,
     Q_TILES: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    """The first programs have K and V, and the rest Q."""
-    await_inputs(PLAN.dependent)
-    q_program = tl.program_id(0) - tl.cdiv(tokens, PLAN.tile_tokens) * PLAN.head_tiles
-    if q_program >= 0:
+    """With TAIL, K's row moves in two parts, and the one that is rotated takes V's place."""
+    if PLAN.inline_ptx and prefetches_tables():
+        prefetch_share(angles.positions, tokens)
+    span = tl.program_id(0) // (Q_TILES.kv_programs + Q_TILES.q_programs)
+    part = tl.program_id(0) % (Q_TILES.kv_programs + Q_TILES.q_programs)
+    if part >= Q_TILES.kv_programs:
+        q_program = span * Q_TILES.q_programs + part - Q_TILES.kv_programs
         _rotate_queries(q, angles, q_norm, eps, q_program, tokens, Q_ROTATION, Q_TILES)
     else:
-        tile, within, head = tile_of_program(PLAN)
+        tile, within, head = tile_of_program(span * Q_TILES.kv_programs + part, PLAN)
         token = tile * PLAN.tile_tokens + within
         readable = (token < tokens) & (head < PLAN.heads)
-        slot = tl.load(slots + token, token < tokens, -1)
+        slot, table = tl.load(slots + token, token < tokens, -1), _angles_of(angles, token, readable)
         keys, values = read_tile(k, v, (token, 0), (token, 0), head, readable, PLAN)
+        rows, scale, zero = values if TAIL else keys
         starts = (key.data + token.to(tl.int64) * key.block + head.to(tl.int64) * key.head)[:, None]
-        x = keys[0].to(key.data.dtype.element_ty, bitcast=True).to(tl.float32)
-        x = rotate(x, starts, readable, _angles_of(angles, token, readable), k_norm, eps, K_ROTATION)
+        x = rows.to(key.data.dtype.element_ty, bitcast=True).to(tl.float32)
+        x = rotate(x, starts, readable, table, k_norm, eps, K_ROTATION)
         if PLAN.scaling == "none":  # unquantised rows move as integers
-            x = x.to(key.data.dtype.element_ty).to(keys[0].dtype, bitcast=True)
+            x = x.to(key.data.dtype.element_ty).to(rows.dtype, bitcast=True)
         known = tl.maximum(slot, 0)  # a dividend known not to be negative needs fewer instructions
         target = (known // block_size, known % block_size)
-        write_tile(k, v, ((x, keys[1], keys[2]), values), target, target, head, slot >= 0, PLAN)
+        loaded = (keys, (x, scale, zero)) if TAIL else ((x, scale, zero), values)
+        write_tile(k, v, loaded, target, target, head, slot >= 0, PLAN)
 
 
-def _query_tiles(q: Spec, rotation: Rotation, warps: int) -> _QueryTiles:
-    """Two loads a thread. The interpreter pays by the program, not by the element."""
-    elements = 1 << 16 if chip_of(q.device).interpreted else warps * 1024 // q.dtype.itemsize
+def _query_tiles(q: Spec, rotation: Rotation, transfer: Transfer, tiling: Tiling) -> _QueryTiles:
+    """As much as a tile of K and V together. The interpreter pays by the program, not by the element."""
+    elements = 2 * tiling.tokens * tiling.heads * power_of_two(transfer.dims["k"])
+    elements = 1 << 16 if chip_of(q.device).interpreted else min(elements, tiling.warps * 2048 // q.dtype.itemsize)
     heads, width = q.shape[1], power_of_two(rotation.dim)
     rows = max(elements // width, 1)
     tile_heads = min(power_of_two(heads), rows)
-    return _QueryTiles(heads, width, rows // tile_heads, tile_heads, cdiv(heads, tile_heads))
+    tokens, head_tiles = rows // tile_heads, cdiv(heads, tile_heads)
+    span = max(tokens, tiling.tokens)
+    programs = span // tiling.tokens * cdiv(transfer.heads, tiling.heads), span // tokens * head_tiles
+    return _QueryTiles(heads, width, tokens, tile_heads, head_tiles, span, *programs)
 
 
 @planned(tokens="slots positions", rows="q key value")
@@ -153,21 +166,24 @@ def _launch(
         block_size = coded.shape[1]
         transfer.add(side, token_rows(plain), strided(coded), coded.shape[:2], scales_of(side, scales))
 
-    queries, whole = token_rows(q), rotation_of(dim, rope_start, rotary, interleaved)
-    of_q = whole
+    if k_norm is None and rope_start >= power_of_two(dim) // 2:
+        transfer.split_lone_keys()
+    cut = dim - transfer.dims["v"] if transfer.dims["k"] < dim else 0
+    keys = token_rows(key)._replace(data=key.pointer.plus(cut))
+    of_k = rotation_of(dim - cut, rope_start - cut, rotary, interleaved)
+    queries, of_q = token_rows(q), rotation_of(dim, rope_start, rotary, interleaved)
     if q_norm is None:  # the rest of its rows stays as it is
         queries, of_q = queries._replace(data=q.pointer.plus(rope_start)), rotation_of(rotary, 0, rotary, interleaved)
     angles = _Angles(positions.pointer, cos_sin.pointer, cos_sin.strides[0])
-    inputs = queries, token_rows(key), slots.pointer, angles, pointer_to(q_norm), pointer_to(k_norm), eps
+    inputs = queries, keys, slots.pointer, angles, pointer_to(q_norm), pointer_to(k_norm), eps
 
     def launches(tokens: int, rows: int) -> list[Launch]:
         require(tokens <= rows, f"there are {tokens} slots, but q has only {rows} rows")
-        tiling = transfer.tiling(tokens, head_major=False)
-        q_tiles = _query_tiles(q, of_q, tiling.warps)
-        q_programs = cdiv(tokens, q_tiles.tile_tokens) * q_tiles.head_tiles
-        tiles = cdiv(tokens, tiling.tokens) + cdiv(q_programs, cdiv(heads, tiling.heads))
-        arguments = *inputs, tokens, block_length(coded.shape[1]), of_q, whole, q_tiles
-        return [transfer.launch(_rope_write, tiling, tiles, *arguments)]
+        tiling = transfer.tiling(tokens, head_major=False, rotates=True)
+        q_tiles = _query_tiles(q, of_q, transfer, tiling)
+        programs = cdiv(tokens, q_tiles.span) * (q_tiles.kv_programs + q_tiles.q_programs)
+        arguments = *inputs, tokens, block_length(coded.shape[1]), of_q, of_k, cut > 0, q_tiles
+        return [transfer.launch(_rope_write, tiling, cdiv(programs, cdiv(heads, tiling.heads)), *arguments)]
 
     return launches
 

@@ -9,11 +9,10 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra import cuda as tl_cuda
 
 from ._checks import INT32, checked, require
 from ._custom_op import register
-from ._device import Chip, cdiv, chip_of, power_of_two
+from ._device import Chip, await_inputs, cdiv, chip_of, power_of_two
 from ._division import divide, reciprocal_of
 from ._launch import Launch
 from ._plans import Launches, planned
@@ -35,9 +34,8 @@ class _Shape(NamedTuple):
     copies: int  # consecutive rows that are alike, as they are heads of one token
     stride: int  # requests summed at a time
     scans_first: bool  # a launch of its own works out the offsets
-    impatient: int = 512  # requests that sum for themselves all the same, to write while the scan runs
-    scan_step: int = 512
-    scan_stride: int = 8192
+    scan_step: int = 256
+    scan_stride: int = 4096
 
 
 @dataclass(frozen=True)
@@ -53,11 +51,11 @@ class _Plan:
     tree_words: int
     tree_sectors: int  # that one program reads
     dependent: bool
+    inline_ptx: bool
     lanes: int
     copies: int
     stride: int
     scans_first: bool
-    impatient: int
     scan_step: int
     scan_stride: int
 
@@ -152,24 +150,21 @@ def _expand(
     lane = (part & (2**31 // PLAN.lanes - 1)) * PLAN.lanes + tl.arange(0, PLAN.lanes)
     token, tree_size = lane // (PLAN.heads // PLAN.copies), most_nodes * PLAN.tree_words
     own_tree = tree + request.to(tl.int64) * tree_size
-    if PLAN.dependent:
+    if PLAN.inline_ptx:
         program, grid = tl.program_id(0), (requests, parts, per_parts, tree_size)
         _prefetch_trees(tree, program, grid, 1, PLAN)
         if not PLAN.scans_first:
             prefetch_lengths(batch, requests)
-            tl_cuda.gdc_wait()
         elif program % _PERIOD < _PERIOD // _SHARES_FETCHED:
             _prefetch_trees(tree, program + program % _PERIOD * (_SHARES_FETCHED - 1), grid, _SHARES_FETCHED, PLAN)
-        # A scan is an ordinary launch, so the inputs were complete before it began: only its offsets need a wait.
-        tl_cuda.gdc_launch_dependents()
     lengths = lengths_of(batch, request, request >= 0)
     words = _visible(own_tree, token, lengths, 0, PLAN)
-    if not PLAN.scans_first or request < PLAN.impatient:
-        before = spans_before(batch, request, PLAN.stride, PLAN)
-    else:
-        if PLAN.dependent:
-            tl_cuda.gdc_wait()
+    if PLAN.scans_first:
+        # The scan is an ordinary launch, so the inputs were complete before it began: only its offsets need a wait.
+        await_inputs(PLAN.dependent)
         before = tl.load(batch.offsets + request) // PLAN.span_words
+    else:
+        before = spans_before(batch, request, PLAN.stride, PLAN)
     # Multiplying here tells the compiler how the mask is aligned.
     before, after = before * PLAN.span_words, (before + spans_of(lengths, PLAN)) * PLAN.span_words
     q_spans, kv_spans = extent_of(lengths, PLAN)
@@ -191,7 +186,7 @@ def _choose_shape(requests: int, rows: int, heads: int, chip: Chip) -> _Shape:
     if chip.interpreted:  # it pays by the program, not by the element
         copies = math.gcd(heads, 2)
         lanes = max(power_of_two(rows // copies), _WARP.value)
-        return _Shape(lanes, copies, 64, requests > 100, 3, 64 if requests < 2000 else 32768, 32768)
+        return _Shape(lanes, copies, 64, requests > 100, 64 if requests < 2000 else 32768, 32768)
     at_once = 128 if requests <= 8 else 256 if requests <= 128 else 512
     copies = math.gcd(heads, at_once // 64)
     lanes = max(min(at_once, power_of_two(rows)) // copies, _WARP.value)
@@ -203,8 +198,8 @@ def _choose_shape(requests: int, rows: int, heads: int, chip: Chip) -> _Shape:
 def _scan_launch(batch: Batch, requests: int, plan: _Plan, device: torch.device) -> Launch:
     share = max(cdiv(requests, _SCAN_PROGRAMS * plan.scan_step), 1) * plan.scan_step
     programs = max(cdiv(requests, share), 1)
-    # No overlap: `_expand` reads the inputs before its own wait, and the scan's would show them to the scan alone.
-    return Launch(scan, programs, device, batch, requests, share, plan, overlaps=False, num_warps=16)
+    # It must not overlap: `_expand` reads the inputs before its own wait, which covers the scan's writes alone.
+    return Launch(scan, programs, device, batch, requests, share, plan, num_warps=16)
 
 
 def _check_geometry(**sizes: int) -> None:
@@ -278,6 +273,7 @@ def _launch(
             tree_words=tree_words,
             tree_sectors=min(power_of_two(cdiv(shape.lanes * shape.copies * tree_words, heads_per_kv * 8)), 64),
             dependent=chip.dependent_launch,
+            inline_ptx=chip.inline_ptx,
             **shape._asdict(),
         )
 
@@ -285,7 +281,7 @@ def _launch(
         plan = plan_for(_choose_shape(requests, most_rows, heads_per_kv, chip))
         parts, warps = cdiv(most_rows, plan.lanes * plan.copies), min(plan.lanes // _WARP.value, 16)
         arguments = tree.pointer, batch, mask.pointer, requests, parts, reciprocal_of(parts), most_nodes, capacity, plan
-        expand = Launch(_expand, requests * parts, device, *arguments, num_warps=warps)
+        expand = Launch(_expand, requests * parts, device, *arguments, overlaps=plan.scans_first, num_warps=warps)
         return [_scan_launch(batch, requests, plan, device), expand] if plan.scans_first or not requests else [expand]
 
     return launches

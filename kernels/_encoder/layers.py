@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .._device import await_inputs, cdiv, chip_of, power_of_two
+from .._device import cdiv, chip_of, power_of_two
 from .._launch import Launch
 from .._plans import Launches, planned
 from .._specs import Spec, pointer_to
@@ -23,11 +23,9 @@ def _add_norm(
     HIDDEN: tl.constexpr,
     WIDTH: tl.constexpr,
     ROWS: tl.constexpr,
-    DEPENDENT: tl.constexpr,
 ) -> None:
     row, column = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
     cell, inside = row * HIDDEN + column, (row < rows) & (column < HIDDEN)
-    await_inputs(DEPENDENT)
     x = tl.load(stream + cell, inside, 0.0).to(tl.float32)
     if update is not None:
         x += tl.load(update + cell, inside, 0.0).to(tl.float32)
@@ -51,7 +49,7 @@ def _launch_add_norm(
     pointers = [pointer_to(tensor) for tensor in (stream, update, gain, shift, normed)]
 
     def launches(rows: int) -> list[Launch]:
-        arguments = *pointers, rows, epsilon, hidden, width, tile, chip.dependent_launch
+        arguments = *pointers, rows, epsilon, hidden, width, tile
         return [Launch(_add_norm, cdiv(rows, tile), stream.device, *arguments)]
 
     return launches
@@ -73,12 +71,10 @@ def _activate(
     KIND: tl.constexpr,
     GATED: tl.constexpr,
     BLOCK: tl.constexpr,
-    DEPENDENT: tl.constexpr,
 ) -> None:
     cell = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = cell < rows.to(tl.int64) * INNER
     source = x + cell + cell // INNER * INNER if GATED else x + cell
-    await_inputs(DEPENDENT)
     z = tl.load(source, inside).to(tl.float32)
     if KIND == "relu":
         y = tl.where(z < 0, 0.0, z)
@@ -97,7 +93,7 @@ def _launch_activate(x: Spec, out: Spec, *, kind: str, gated: bool) -> Launches:
     block = 1 << 16 if chip.interpreted else 2048
 
     def launches(rows: int) -> list[Launch]:
-        arguments = x.pointer, out.pointer, rows, inner, kind, gated, block, chip.dependent_launch
+        arguments = x.pointer, out.pointer, rows, inner, kind, gated, block
         return [Launch(_activate, cdiv(rows * inner, block), x.device, *arguments)]
 
     return launches

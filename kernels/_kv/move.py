@@ -11,9 +11,8 @@ from .formats import GROUP, dequantize, quantize
 
 
 @triton.jit
-def tile_of_program(PLAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's tile of tokens, and for each of its rows the token within that tile and the head."""
-    program = tl.program_id(0)
+def tile_of_program(program: tl.tensor, PLAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """The program's tile of tokens, and for each of its rows the token within that tile and the head."""
     rows = tl.arange(0, PLAN.tile_tokens * PLAN.tile_heads)
     head = (program % PLAN.head_tiles) * PLAN.tile_heads + rows % PLAN.tile_heads
     return program // PLAN.head_tiles, rows // PLAN.tile_heads, head

@@ -75,3 +75,35 @@ def rotate(
         sin = tl.load(angles + ROTATION.half + pair, turns, 0.0).to(tl.float32)
         x = tl.where(turns, x * cos + partner * tl.where(second[None, :], sin, -sin), x)
     return x
+
+
+@triton.jit
+def rotate_in_place(
+    starts: tl.tensor,
+    live: tl.tensor,
+    angles: tl.tensor,
+    weight: tl.tensor,
+    eps: tl.tensor,
+    WIDTH: tl.constexpr,
+    ROTATION: tl.constexpr,
+) -> None:
+    """As `rotate`, for rows that are loaded here, and stored where they were."""
+    HALF: tl.constexpr = ROTATION.half
+    DTYPE: tl.constexpr = starts.dtype.element_ty
+    if ROTATION.interleaved or ROTATION.dim > 2 * HALF:
+        column = tl.arange(0, WIDTH)[None, :]
+        mask = live[:, None] & (column < ROTATION.dim)
+        x = rotate(tl.load(starts + column, mask, 0.0).to(tl.float32), starts, live, angles, weight, eps, ROTATION)
+        tl.debug_barrier()  # other threads read these elements as their partners
+        tl.store(starts + column, x.to(DTYPE), mask)
+    else:  # a thread holds both partners, and needs half the loads
+        pair = tl.arange(0, WIDTH // 2)[None, :]
+        mask = live[:, None] & (pair < HALF)
+        low = tl.load(starts + pair, mask, 0.0).to(tl.float32)
+        high = tl.load(starts + HALF + pair, mask, 0.0).to(tl.float32)
+        cos, sin = tl.load(angles + pair, mask).to(tl.float32), tl.load(angles + HALF + pair, mask).to(tl.float32)
+        if weight is not None:
+            factor = tl.rsqrt(tl.sum(low * low + high * high, 1, keep_dims=True) * (1 / ROTATION.dim) + eps)
+            low, high = low * factor * tl.load(weight + pair, mask), high * factor * tl.load(weight + HALF + pair, mask)
+        tl.store(starts + pair, (low * cos - high * sin).to(DTYPE), mask)
+        tl.store(starts + HALF + pair, (high * cos + low * sin).to(DTYPE), mask)

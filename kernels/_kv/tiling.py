@@ -1,4 +1,4 @@
-"""Chooses how much of a KV transfer one program takes. The figures were tuned on an H200."""
+"""Chooses how much of a KV transfer one program takes. The figures were tuned on an H200, and for RoPE on an H100."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ class Work(NamedTuple):
     head_major: bool  # a head's tokens lie together, and consecutive tokens are what moves
     scatters: bool  # the rows are in order, and go to slots
     transposes: bool  # a run of tokens is stored element by element
+    rotates: bool
 
 
 class Tiling(NamedTuple):
@@ -27,6 +28,7 @@ class Tiling(NamedTuple):
     heads: int
     warps: int
     vector: int  # consecutive elements of a row that one thread holds
+    one_wave: bool  # the chip runs all programs at once
 
 
 def choose_tiling(work: Work, chip: Chip) -> Tiling:
@@ -36,6 +38,8 @@ def choose_tiling(work: Work, chip: Chip) -> Tiling:
         elements = 1 << 14
     elif work.transposes:
         elements = _TOKENS_IN_A_RUN * min(work.width, 256)
+    elif one_wave and work.rotates:  # a thread has many loads, which are quickest when spread over multiprocessors
+        elements, warps = 32 * vector, 1
     elif one_wave or (work.form.scaling == "none" and work.heads > 1):
         elements = 128 * vector  # one load a thread: many short programs keep the most bytes in flight
     elif work.decodes and work.heads > 1 and work.form.scaling != "group":
@@ -53,4 +57,4 @@ def choose_tiling(work: Work, chip: Chip) -> Tiling:
     rows = min(max(elements // work.width, 1), 1024)
     along_tokens = work.head_major and (work.decodes or work.form.scaling in ("none", "static", "affine"))
     tile_heads = min(power_of_two(work.heads), max(rows // _TOKENS_IN_A_RUN, 1) if along_tokens else rows)
-    return Tiling(rows // tile_heads, tile_heads, warps, vector)
+    return Tiling(rows // tile_heads, tile_heads, warps, vector, one_wave)

@@ -71,7 +71,7 @@ class Plan:
     head_tiles: int
     vector: int
     native_fp8: bool
-    dependent: bool
+    inline_ptx: bool
 
 
 # Sizes and strides that a model fixes are compiled in, which saves most of the address arithmetic. Those that follow
@@ -188,12 +188,12 @@ class Transfer:
             src, dst = (end._replace(data=end.data.plus(cut)) for end in (k.src, k.dst))
             self.sides["v"], self.dims = k._replace(src=src, dst=dst), {"k": cut, "v": dim - cut}
 
-    def tiling(self, tokens: int, head_major: bool, scatters: bool = False, transposes: bool = False) -> Tiling:
+    def tiling(
+        self, tokens: int, head_major: bool, scatters: bool = False, transposes: bool = False, rotates: bool = False
+    ) -> Tiling:
         """For about `tokens` tokens."""
-        width = power_of_two(max(self.dims["k"], self._v_dim))
-        work = Work(
-            tokens, self.heads, width, self.dtype.itemsize, self.form, self.decodes, head_major, scatters, transposes
-        )
+        sizes = tokens, self.heads, power_of_two(max(self.dims["k"], self._v_dim)), self.dtype.itemsize
+        work = Work(*sizes, self.form, self.decodes, head_major, scatters, transposes, rotates)
         return choose_tiling(work, chip_of(self.device))
 
     def launch(self, kernel: Any, tiling: Tiling, token_tiles: int, *arguments: Any) -> Launch:
@@ -234,5 +234,5 @@ class Transfer:
             head_tiles=cdiv(self.heads, tiling.heads),
             vector=tiling.vector,
             native_fp8=chip.native_fp8,
-            dependent=chip.dependent_launch,
+            inline_ptx=chip.inline_ptx,
         )

@@ -19,7 +19,6 @@ class RowPlan:
     pieces: int  # a token
     tile: int  # pieces in a program
     native_fp8: bool
-    dependent: bool
     code: str = "e4m3"
     scaling: str = "absmax"
 
@@ -27,17 +26,18 @@ class RowPlan:
         return cdiv(tokens * self.pieces, self.tile)
 
 
-def plan_rows(tokens: Spec, pick_to_row: object, piece: int | None = None) -> RowPlan:
+def plan_rows(tokens: Spec, pick_to_row: object, warps: int, piece: int | None = None) -> RowPlan:
     """`tokens` is [T, hidden]."""
     (count, hidden), chip = tokens.shape, chip_of(tokens.device)
     picks = checked("pick_to_row", pick_to_row, (count, "picks"), INT32, tokens.device, dense=True).shape[1]
-    if piece is None:  # one that divides the row leaves no lane idle
-        piece = min(max(hidden & -hidden, 64), 512)
-    piece = max(min(piece, hidden), 1)
     # One load a thread from each row. The interpreter pays by the program, not by the element.
-    elements, width = 1 << 15 if chip.interpreted else 2048 // tokens.dtype.itemsize, power_of_two(piece)
+    elements = 1 << 15 if chip.interpreted else warps * 512 // tokens.dtype.itemsize
+    if piece is None:  # few lanes idle where it divides the row
+        piece = min(max(hidden & -hidden, 256), 512, elements)
+    piece = max(min(piece, hidden), 1)
+    width = power_of_two(piece)
     tile = max(elements // width, 1)
-    return RowPlan(hidden, picks, piece, width, cdiv(hidden, piece), tile, chip.native_fp8, chip.dependent_launch)
+    return RowPlan(hidden, picks, piece, width, cdiv(hidden, piece), tile, chip.native_fp8)
 
 
 @triton.jit

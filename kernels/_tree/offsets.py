@@ -63,9 +63,9 @@ def scan(batch: tl.tuple, requests: tl.tensor, share: tl.tensor, PLAN: tl.conste
     STEP: tl.constexpr = PLAN.scan_step
     begin = tl.program_id(0) * (share // STEP) * STEP
     end = tl.minimum(begin + share, requests)
-    if PLAN.dependent:
+    if PLAN.inline_ptx:
         prefetch_lengths(batch, requests)
-    await_inputs(PLAN.dependent)
+    await_inputs(PLAN.dependent)  # there is nothing to wait for, but `_expand` may now start
     request = begin + tl.arange(0, STEP)
     lengths = lengths_of(batch, request, request < end)
     total = spans_before(batch, begin, PLAN.scan_stride, PLAN)

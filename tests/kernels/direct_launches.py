@@ -127,6 +127,11 @@ def test_the_scan_of_tree_mask_waits_for_all_before_it():
     assert expand.kernel.options["launch_pdl"]
 
 
+def test_a_cache_write_is_an_ordinary_launch():
+    [launch] = outcome("kv_write", CALLS["kv_write"](3))
+    assert not launch.kernel.options["launch_pdl"]
+
+
 def test_new_token_counts_are_not_checked_or_dispatched_again_and_the_cache_is_bounded():
     arguments = CALLS["kv_write"](_plans.MOST_PLANS + 100)
     dispatches = driver.dispatches

@@ -61,8 +61,9 @@ CodeGenerator.visit, ASTSource.make_ir, triton.JITFunction._do_compile = visit, 
 kv_tiling.choose_tiling = choose_tiling
 driver.become(TARGETS["sm_90"])
 driver.install()
-# gfx942 has none of sm_90's features, and only the KV ops have code for doing without.
-for target, ops in (TARGETS["sm_90"], None), (TARGETS["gfx942"], [op for op in built_in_ops() if op.startswith("kv_")]):
+# gfx942 has none of sm_90's features, and only these ops have code for doing without.
+plain = ["paged_attention", "moe_permute", *(op for op in built_in_ops() if op.startswith("kv_"))]
+for target, ops in (TARGETS["sm_90"], None), (TARGETS["gfx942"], plain):
     driver.become(target)
     pretend_to_be(target)
     for job in plan_for(Request(ops=ops), target).jobs:

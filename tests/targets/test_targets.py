@@ -53,7 +53,10 @@ def test_the_default_cases_reach_every_function_and_every_branch_on_the_chip(fro
         (file, function.name, ast.unparse(statement))
         for file, function in triton_functions()
         for branch in ast.walk(function)
-        if isinstance(branch, ast.If) and re.search("native_fp8|dependent", ast.unparse(branch.test), re.IGNORECASE)
+        if isinstance(branch, ast.If)
+        and re.search(
+            "native_fp8|dependent|inline_ptx|packed_arithmetic|tallies|sorts", ast.unparse(branch.test), re.IGNORECASE
+        )
         for statement in ast.walk(branch)
         if isinstance(statement, ast.stmt)
     }
