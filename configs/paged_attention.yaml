@@ -88,3 +88,7 @@ sweeps:
       - {replays: 3, lengths: [ragged, skewed], seq_len: 2000}
       - {early_signal: true}
       - {repeats: 20, seqs: 8, seq_len: 4096, heads: 8, head_dim: 128}
+  # Large tiles of a wide K and a narrow V, a mixture that ptxas 12.8 can miscompile.
+  - op: paged_attention
+    include:
+      - {heads: 4, head_dim: 320, v_head_dim: [7, 32], lengths: equal, q_len: 129, block_size: 4}

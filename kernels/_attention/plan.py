@@ -71,10 +71,12 @@ class Tiling(NamedTuple):
     resident: int  # programs that the whole chip runs at once
 
 
-def _k_pieces(dim: int, least: int) -> tuple[int, int]:
-    whole = max(power_of_two(dim), least)
-    rest = max(power_of_two(dim - whole // 2), least)
-    return (whole // 2, rest) if rest < whole // 2 else (whole, 0)
+def _widths(problem: Problem, least: int) -> tuple[int, int, int]:
+    """Of K's two pieces, and of V."""
+    whole = max(power_of_two(problem.k_dim), least)
+    rest = max(power_of_two(problem.k_dim - whole // 2), least)
+    pieces = (whole // 2, rest) if rest < whole // 2 else (whole, 0)
+    return *pieces, max(power_of_two(problem.v_dim), least)
 
 
 def _shared_memory(device: torch.device) -> int:
@@ -117,10 +119,13 @@ def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int, warps: in
 def choose_tiling(problem: Problem) -> Tiling:
     chip, form = chip_of(problem.device), problem.form
     planes = form.per_byte * (2 if problem.in_words else 1)
-    k_width, rest_width = _k_pieces(problem.k_dim, planes * _SMALLEST_DOT)
-    v_width = max(power_of_two(problem.v_dim), planes * _SMALLEST_DOT)
-    v_is_k = problem.k_only and v_width == k_width
     wanted = max(power_of_two(problem.group * problem.most_queries), _SMALLEST_DOT)
+    widths = _widths(problem, planes * _SMALLEST_DOT)
+    if wanted >= 64 and problem.dtype.itemsize == 2 and len(set(widths) - {0}) > 1:
+        # Large tiles of under 128 bytes a row lie otherwise in shared memory, and ptxas 12.8 can miscompile a mixture.
+        widths = _widths(problem, planes * 64)
+    k_width, rest_width, v_width = widths
+    v_is_k = problem.k_only and v_width == k_width
     rows = min(wanted, _most_rows(problem, k_width + rest_width, v_width, chip))
     lanes_a_head = cdiv(problem.group, rows)
     tile_heads = cdiv(problem.group, lanes_a_head)

@@ -52,7 +52,7 @@ def count_shape(picks: int, chooses: bool, chip: Chip) -> CountShape:
     """Atomics on one line of memory take turns, so many picks need many shards, or a tally."""
     if chip.inline_ptx and not chooses and picks > 4096:
         return CountShape(1, True, 2048 if picks > 1 << 17 else 1024, 8)
-    shards = min(power_of_two(cdiv(picks, 2048)), 32)
+    shards = min(max(power_of_two(cdiv(picks, 2048)), 2), 32)
     return CountShape(shards, False, 8192 if chip.interpreted and picks > 8192 else 512, 4)
 
 
