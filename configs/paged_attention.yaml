@@ -92,3 +92,8 @@ sweeps:
   - op: paged_attention
     include:
       - {heads: 4, head_dim: 320, v_head_dim: [7, 32], lengths: equal, q_len: 129, block_size: 4}
+
+  # The heaviest key's value is near 0, where its zero cancels its codes.
+  - op: paged_attention
+    include:
+      - {heads: 1, k_only: true, quant: int4_token, values: spike, group: 128, seq_len: 8, scale: 1.51, softcap: 1.0, alibi: true, sinks: true, spare_rows: 5}

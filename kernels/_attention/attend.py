@@ -41,9 +41,15 @@ def _add_values(
     DTYPE: tl.constexpr = values[0].dtype
     SCALES_ROWS: tl.constexpr = values[0].dtype == tl.float16  # which lacks the range for a weight times a scale
     if scales is not None and not SCALES_ROWS:
+        scale, zero = scales[0][None, :], scales[1][None, :]
+        scaled = (weights * scale).to(DTYPE)
         if PLAN.scaling == "minmax":
-            zeros = tl.fma(zeros, fade, tl.sum(weights * scales[1][None, :], 1))
-        weights *= scales[0][None, :]
+            # Where a row's zero may cancel its codes, both must get the same rounded weight.
+            cancels = tl.abs(zero) < 4 * scale
+            apart = weights * tl.where(cancels, 0.0, zero)
+            shares = tl.fma(scaled.to(tl.float32), tl.where(cancels, zero / scale, 0.0), apart)
+            zeros = tl.fma(zeros, fade, tl.sum(shares, 1))
+        weights = scaled
     planes = ()
     for plane in tl.static_range(len(values)):
         rows = values[plane]

@@ -12,7 +12,7 @@ from .._kv.formats import Format
 _SMALLEST_DOT = 16
 _MOST_PAGES = 8
 # Of the keys and values that are in flight, as (steps ahead, keys a step), from the best to the least.
-_PIPELINES = [(3, 32), (2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
+_PIPELINES = [(2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
 
 
 class Problem(NamedTuple):
@@ -104,12 +104,14 @@ def _warps(problem: Problem, rows: int, k_width: int, v_width: int) -> int:
 def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int, warps: int) -> tuple[int, int, int]:
     """Steps ahead, keys a step, and the shared memory that those take. `v_width` is 0 if V is part of K's row."""
     plain, width = problem.form.scaling == "none", k_width + v_width
-    best = 3 if problem.dtype.itemsize == 4 else 1 if warps > 1 else 0 if problem.form.scaling == "group" else 2
-    for ahead, keys in _PIPELINES[best:]:
+    pipelines = _PIPELINES[2:] if problem.dtype.itemsize == 4 else _PIPELINES
+    if warps == 1:  # eight such programs share a multiprocessor's memory
+        pipelines = [(1, 64) if problem.form.per_byte == 2 else (2, 32)]
+    for ahead, keys in pipelines:
         decoded = keys * width * problem.dtype.itemsize
         stored = decoded if plain else keys * width // problem.form.per_byte
-        # Large tiles multiply straight from shared memory, which keeps one more buffer busy.
-        in_use = decoded if rows >= 64 or not (plain and ahead) else 0
+        # Large tiles multiply straight from shared memory, which keeps one more buffer busy. Few warps decode in place.
+        in_use = decoded if rows >= 64 or not ahead or not (plain or warps <= 2) else 0
         needs = ahead * stored + in_use + rows * (k_width + 2 * keys) * problem.dtype.itemsize + 2048
         if needs <= _shared_memory(problem.device):
             break
