@@ -10,17 +10,35 @@ from torch import Tensor
 from ._any_strides import fp32_table
 from ._checks import FLOATS, checked, require
 from ._custom_op import register
-from ._device import cdiv
+from ._device import cdiv, chip_of
 from ._kv.formats import quantize
 from ._launch import Launch
 from ._moe.rows import pieces_of_program, plan_rows
 from ._plans import Launches, planned
+from ._prefetch import prefetch_cells
 from ._specs import Spec
 
 __all__ = ["moe_dispatch"]
 
 _WIDEST_GROUP = 4096
 _WARPS = 4
+# Reads amid a stream of writes slow the memory. So in a large batch, a few programs of each period fetch for all.
+_LARGE_BYTES = 32 << 20
+_PERIOD = tl.constexpr(4096)
+_SHARES_FETCHED = tl.constexpr(16)
+
+
+@triton.jit
+def _prefetch_period(x: tl.tensor, x_stride: tl.tensor, tokens: tl.tensor, PLAN: tl.constexpr) -> None:
+    SECTOR: tl.constexpr = min(256 // x.dtype.element_ty.primitive_bitwidth, PLAN.width)
+    turn = tl.program_id(0) % _PERIOD
+    if turn < _PERIOD // _SHARES_FETCHED:
+        for share in range(0, _SHARES_FETCHED, 2):
+            first = (tl.program_id(0) + turn * (_SHARES_FETCHED - 1) + share).to(tl.int64) * PLAN.tile
+            index = first + tl.arange(0, 2 * PLAN.tile)[:, None]
+            token, piece = index // PLAN.pieces, (index % PLAN.pieces).to(tl.int32)
+            column = piece * PLAN.piece + tl.arange(0, PLAN.width // SECTOR)[None, :] * SECTOR
+            prefetch_cells(x + token * x_stride + column, (token < tokens) & (column < PLAN.hidden))
 
 
 @triton.jit(do_not_specialize=["tokens"])
@@ -32,8 +50,12 @@ def _moe_dispatch(
     row_stride: tl.tensor,
     scales: tl.tuple,
     tokens: tl.tensor,
+    PREFETCHES: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
+    EVICTION: tl.constexpr = "evict_first" if PREFETCHES else ""  # or the rows would push out what was fetched
+    if PREFETCHES:
+        _prefetch_period(x, x_stride, tokens, PLAN)
     token, piece, column, present = pieces_of_program(tokens, PLAN)
     values = tl.load(x + token * x_stride + column, present, 0)
     targets = ()  # all are loaded before any store, which the compiler would not move them past
@@ -43,7 +65,8 @@ def _moe_dispatch(
         values, scale, _ = quantize(values.to(tl.float32), 0.0, 0.0, PLAN.piece, PLAN)
     for pick in tl.static_range(tl.constexpr(PLAN.picks)):
         row = targets[pick].to(tl.int64)  # type: ignore[var-annotated]
-        tl.store(rows + row * row_stride + column, values.to(rows.dtype.element_ty), (row >= 0) & present)
+        cells = rows + row * row_stride + column
+        tl.store(cells, values.to(rows.dtype.element_ty), (row >= 0) & present, eviction_policy=EVICTION)
         if scales is not None:
             tl.store(scales[0] + row * scales[1] + piece.to(tl.int64) * scales[2], scale, row >= 0)
 
@@ -68,7 +91,8 @@ def _launch(x: Spec, pick_to_row: Spec, rows: Spec, row_scales: Spec | None, *, 
     def launches(tokens: int, _: int) -> list[Launch]:
         # Without fusion, the interpreter and every chip round at the same points.
         options: dict[str, Any] = {"num_warps": _WARPS, "enable_fp_fusion": False}
-        return [Launch(_moe_dispatch, plan.programs(tokens), x.device, *arguments, tokens, plan, **options)]
+        prefetches = chip_of(x.device).inline_ptx and tokens * hidden * x.dtype.itemsize >= _LARGE_BYTES
+        return [Launch(_moe_dispatch, plan.programs(tokens), x.device, *arguments, tokens, prefetches, plan, **options)]
 
     return launches
 
