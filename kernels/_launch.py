@@ -35,6 +35,12 @@ def _size_positions(kernel: Any) -> list[int]:
     return [kernel.arg_names.index(name) for name in names]
 
 
+def _is_profiled() -> bool:
+    """Whether anyone listens to Triton's launches. Its hooks cost the host time even if nobody does."""
+    hooks = triton.knobs.runtime
+    return bool(getattr(hooks.launch_enter_hook, "calls", True) or getattr(hooks.launch_exit_hook, "calls", True))
+
+
 class Launch:
     """`programs` programs on grid axis 0, the only axis that may exceed 65,535.
 
@@ -68,8 +74,11 @@ class Launch:
         arguments = template.fill(addresses, self._sizes)
         driver = triton.runtime.driver.active
         current = driver.get_current_device()
-        if self._gpu in (current, -1):
-            compiled[self.programs, 1, 1](*arguments, stream=driver.get_current_stream(current))
+        if self._gpu in (current, -1) and not _is_profiled():
+            stream, no_hooks = driver.get_current_stream(current), (None, None, None)
+            compiled.run(
+                self.programs, 1, 1, stream, compiled.function, compiled.packed_metadata, *no_hooks, *arguments
+            )
         else:
             with torch.cuda.device(self._gpu):
                 compiled[self.programs, 1, 1](*arguments)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import triton
 from stand_in_gpu import become, driver
 
 # isort: split
@@ -125,6 +126,15 @@ def test_the_scan_of_tree_mask_waits_for_all_before_it():
     scan, expand = outcome("tree_mask", CALLS["tree_mask"](1025))
     assert (scan.kernel.name, scan.kernel.options["launch_pdl"]) == ("scan", False)
     assert expand.kernel.options["launch_pdl"]
+
+
+def test_a_profiler_hears_of_every_launch():
+    heard, arguments = [], CALLS["kv_write"](3)
+    outcome("kv_write", arguments)
+    triton.knobs.runtime.launch_enter_hook.add(heard.append)
+    outcome("kv_write", arguments)
+    triton.knobs.runtime.launch_enter_hook.remove(heard.append)
+    assert [launch.get()["name"] for launch in heard] == ["_kv_write"]
 
 
 def test_a_cache_write_is_an_ordinary_launch():

@@ -55,6 +55,8 @@ class Kernel(CompiledKernel):
 
     def run(self, x, y, z, stream, function, packed_metadata, launch_metadata, enter_hook, exit_hook, *arguments):
         read = as_read(arguments, tuple(self.src.signature.values()))
+        if enter_hook is not None:
+            enter_hook(launch_metadata)
         driver.launches.append(SimpleNamespace(kernel=self, grid=(x, y, z), stream=stream, arguments=read))
 
 
