@@ -8,7 +8,7 @@ import triton.language as tl
 from .._specs import Pointer
 from .cache import find_rows, read_planes, row_scales, shared_scale
 from .planes import interleave
-from .results import LOG2_E, finite
+from .results import LOG2_E, exp2, finite
 from .trees import depth_of, sees
 
 
@@ -119,7 +119,7 @@ def _step(
 
     top = tl.maximum(peak, tl.max(score, 1))
     base = top if end is None else finite(top)
-    weights, fade = tl.exp2(score - base[:, None]), tl.exp2(peak - base)
+    weights, fade = exp2(score - base[:, None]), exp2(peak - base)
     values = keys if PLAN.v_is_k else read_planes(v, cells, live, 0, PLAN.v_dim, PLAN.v_width, PLAN)
     sums = _add_values(sums, fade, weights, values, row_scales(v, cells, live, PLAN) if BY_ROW else None, PLAN)
     return top, tl.fma(total, fade, tl.sum(weights, 1)), sums

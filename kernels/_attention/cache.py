@@ -85,7 +85,7 @@ def row_scales(side: tl.tuple, cells: tl.tuple, live: tl.tensor, PLAN: tl.conste
     scale = tl.load(_starts(side.scale, cells), live, 0.0)
     zero = tl.zeros_like(scale)
     if PLAN.scaling == "minmax":
-        zero = tl.fma(scale, PLAN.middle, tl.load(_starts(side.zero, cells), live, 0.0))
+        zero = tl.load(_starts(side.zero, cells), live, 0.0)
     return scale * (INTEGER_UNIT if PLAN.integers else 1), zero
 
 

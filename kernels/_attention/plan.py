@@ -43,7 +43,7 @@ class Plan:
     per_byte: int
     planes: int
     integers: bool
-    middle: float  # of their range
+    offset: float  # the integer that stands for the zero
     native_fp8: bool
     packed_arithmetic: bool
     dependent: bool
@@ -147,7 +147,7 @@ def choose_tiling(problem: Problem) -> Tiling:
         per_byte=form.per_byte,
         planes=planes,
         integers="int" in form.code,
-        middle={"uint8": 128.0, "uint4": 8.0}.get(form.code, 0.0),
+        offset=128.0 if form.scaling == "affine" else 0.0,
         native_fp8=chip.native_fp8,
         packed_arithmetic=chip.inline_ptx and problem.in_words and problem.dtype == torch.bfloat16,
         dependent=chip.dependent_launch,

@@ -66,6 +66,13 @@ def owners_of(row: tl.tensor, queries: tl.tensor, PLAN: tl.constexpr) -> tuple[t
 
 
 @triton.jit
+def exp2(x: tl.tensor) -> tl.tensor:
+    """The chip's own flushes a subnormal weight to zero, though its product with a value may be a normal number."""
+    tiny = x < -126
+    return tl.exp2(tl.where(tiny, x + 64, x)) * tl.where(tiny, 2.0**-64, 1.0)
+
+
+@triton.jit
 def finite(peak: tl.tensor) -> tl.tensor:
     """What to subtract from scores. A row that has seen no key would otherwise get NaN."""
     return tl.where(peak == float("-inf"), 0.0, peak)
@@ -82,8 +89,8 @@ def store_result(
     if sinks is not None:
         sink = tl.load(sinks + head, live, 0.0) * LOG2_E
         top = tl.maximum(peak, sink)
-        fade = tl.exp2(peak - top)
-        peak, total = top, total * fade + tl.exp2(sink - top)
+        fade = exp2(peak - top)
+        peak, total = top, total * fade + exp2(sink - top)
     output *= tl.where(total == 0, 0.0, fade / total)[:, None]
     column = tl.arange(0, PLAN.v_width)[None, :]
     cells = starts_of(out, row, head)[:, None] + column
@@ -139,7 +146,7 @@ def merge_splits(
             cells = scratch.outputs + cell[:, :, None] * PLAN.v_width + tl.arange(0, PLAN.v_width)[None, None, :]
             outputs = tl.load(cells, present[:, :, None], 0.0)
             top = tl.maximum(peak, tl.max(peaks, 0))
-            weights, fade = tl.exp2(peaks - finite(top)[None, :]), tl.exp2(peak - finite(top))
+            weights, fade = exp2(peaks - finite(top)[None, :]), exp2(peak - finite(top))
             output = output * fade[:, None] + tl.sum(outputs * weights[:, :, None], 0)
             peak, total = top, total * fade + tl.sum(totals * weights, 0)
         store_result(out, lse, sinks, (peak, total, output), (first_row + query, head, live), PLAN)
