@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from kvbench.cli.app import app
 
 RESULTS = Path(__file__).parents[1] / "results"
+TWO_GPUS = RESULTS / "two-gpus"
 RELEASED = Path(__file__).parent / "released"  # files as releases wrote them, which must always open
 HOSTILE = ["=1+1", 'a,"b";=c', "@a|b\\|`c`", "[red]x[/red]", "<img src=x>&lt;", "[a](b)*c*_d_~~e~~"]
 
@@ -30,7 +31,8 @@ def on_other_gpu(row, factor, ceiling_factor):
 
 
 def published(name="h200-sweep.csv"):
-    with open(RESULTS / name, newline="") as file:
+    """The rows of a file in TWO_GPUS, or at a whole path."""
+    with open(TWO_GPUS / name, newline="") as file:
         return list(csv.DictReader(file))
 
 

@@ -14,6 +14,7 @@ from sheets import (
     HOSTILE,
     RELEASED,
     RESULTS,
+    TWO_GPUS,
     invoke,
     on_other_gpu,
     published,
@@ -30,7 +31,7 @@ from kvbench.report.reading import read_results
 from kvbench.report.runs import load
 from kvbench.report.stored import rows_of
 
-SWEEP = RESULTS / "h200-sweep.csv"
+SWEEP = TWO_GPUS / "h200-sweep.csv"
 REPEATS = published(RELEASED / "schema1-repeat.csv")
 ONE = REPEATS[0]
 CUPTI = published(RELEASED / "schema1-cupti.csv")
@@ -71,7 +72,7 @@ def test_two_real_runs_of_one_commit_pass_the_gate_and_a_tenth_more_does_not(com
 
 
 def test_real_repeats_are_the_same_even_at_one_per_cent():
-    rows = load([RESULTS / "h200-repeat.csv"], pytest.fail)
+    rows = load([TWO_GPUS / "h200-repeat.csv"], pytest.fail)
     first, second = map(list, zip(*itertools.permutations(range(10), 2), strict=True))
     a, b = (Run("", rows.loc[side].assign(seed=range(90)).reset_index(drop=True)) for side in (first, second))
     assert list(compare(a, b, 0.01).pairs["verdict"]) == ["same"] * 90
@@ -199,7 +200,7 @@ def test_two_impls_of_different_names(compared):
 def test_what_could_hide_a_change_is_said(compared):
     result = compared([ONE | {"flags": "power cap"}], [ONE | {"departures": "reserved_slot_0", "driver": "600"}])
     assert all(words in result.stdout for words in ("in A flagged 'power cap'", "other declared terms", "600 in B"))
-    assert "compared with itself" in invoke("compare", RESULTS / "h200-cupti.csv", RESULTS / "h200-cupti.csv").stderr
+    assert "compared with itself" in invoke("compare", TWO_GPUS / "h200-cupti.csv", TWO_GPUS / "h200-cupti.csv").stderr
 
 
 def test_a_file_saved_by_a_spreadsheet_compares_the_same(tmp_path):

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from helpers import OPS
 from pandas.testing import assert_frame_equal
-from sheets import RESULTS, published, save, table_of, text_of, with_commas
+from sheets import RESULTS, TWO_GPUS, published, save, table_of, text_of, with_commas
 
 from kvbench.core.errors import UsageError
 from kvbench.report.reading import read_results
@@ -23,11 +23,11 @@ def read(tmp_path, content, warn=pytest.fail):
     return read_results(path, warn)
 
 
-@pytest.mark.parametrize("path", sorted(RESULTS.glob("*.csv")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted([*RESULTS.glob("*.csv"), *TWO_GPUS.glob("*.csv")]), ids=lambda path: path.name)
 def test_every_published_file_opens_whole(path):
     rows = read_results(path, pytest.fail)
     assert [case_of(row, OPS[row["op"]]).id for row in rows.to_dict("records")] == [
-        row["case_id"] for row in published(path.name)
+        row["case_id"] for row in published(path)
     ]
 
 

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from sheets import HOSTILE, RESULTS, invoke, on_other_gpu, published, save, scaled
+from sheets import HOSTILE, RESULTS, TWO_GPUS, invoke, on_other_gpu, published, save, scaled
 
 from kvbench.report.rows import BAD
 
@@ -46,8 +46,8 @@ def opened(browser, out, *paths):
 
 
 def test_the_published_results_in_a_browser(browser, tmp_path):
-    page = opened(browser, tmp_path / "report.html", RESULTS)
-    failed = [row for path in RESULTS.glob("*.csv") for row in published(path.name) if row["status"] in BAD]
+    page = opened(browser, tmp_path / "report.html", RESULTS, TWO_GPUS / "h200-sweep.csv")
+    failed = [row for path in RESULTS.glob("*.csv") for row in published(path) if row["status"] in BAD]
     text = page.inner_text("body")
     assert sum(map(int, re.findall(r"passed, (\d+) failed", text))) == len(failed) > 0
     assert all(row["case_id"] in text for row in failed)
@@ -55,7 +55,7 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     drawn = "[...document.querySelectorAll('svg')].map(chart => chart.textContent)"
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
-    assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 93.71 µs"} <= set(hints)
+    assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 94.50 µs"} <= set(hints)
     assert "nvfp4: 20.3 dB, 44.60 µs, 1,152 bytes a token" in hints
 
 
@@ -125,28 +125,24 @@ def tables_in(text):
     return re.findall(r"(?:^\|.*\n)+", text, re.MULTILINE)
 
 
-def test_the_docs_have_each_gpus_headline_under_its_name_and_the_readme_has_one(headline):
+def test_the_docs_have_each_timers_headline_under_its_name_and_the_readme_has_the_isolated_one(headline):
     page, readme = (DOCS / "results.md").read_text(), (DOCS.parent / "README.md").read_text()
-    assert re.findall(r"kernels on NVIDIA (\w+)", headline[0]) == ["H100", "H200"]
-    for gpu, table in zip(("H100", "H200"), tables_in(headline[0]), strict=True):
-        assert f"**{gpu}**\n\n{table}" in page
-        assert (f"**{gpu}**\n\n{table}" in readme) == (gpu == "H200")
+    assert re.findall(r"kernels on NVIDIA H100 .*, (\w+) timer", headline[0]) == ["isolated", "graph"]
+    isolated, graph = tables_in(headline[0])
+    assert f"**Isolated**\n\n{isolated}" in page and f"**By graph replay**\n\n{graph}" in page
+    assert isolated in readme and graph not in readme
 
 
-def test_the_headline_agrees_with_the_results_page(headline):
-    docs, topk = " ".join((DOCS / "results.md").read_text().split()), {}
-    for gpu, text in zip(("H100", "H200"), tables_in(headline[0]), strict=True):
-        lines = (line.strip("|").split("|") for line in text.splitlines())
-        table = {op.strip(): [re.findall(r"[\d.]+", cell) for cell in cells] for op, *cells in lines}
-        counts = [cells[0] for op, cells in table.items() if op.startswith("kv_") and cells[0]]
-        level, cases = (sum(map(int, column)) for column in zip(*counts, strict=True))
-        assert re.search(rf"Of the {cases} KV cases [^|]* in {level} on each\.", docs)
-        assert f"**{table['moe_route'][1][0]} times** on the {gpu}" in docs
-        topk[gpu] = table["moe_topk"][1][0]
-        for op, peer in ("encoder", "transformers"), ("encoder_attention", "torch_varlen"):
-            rows = re.findall(rf"`{peer}` \| [^|]+ \| (?P<H200>[\d.]+) \| [^|]+ \| (?P<H100>[\d.]+) \|", docs)
-            assert {row[gpu == "H100"] for row in rows} == set(table[op][1][1:])
-    assert f"on the same cases, {topk['H200']} and {topk['H100']}." in docs
+def test_each_pair_of_times_in_the_docs_is_of_one_published_case():
+    times = {}
+    for timer in "isolated", "graph":
+        for row in published(RESULTS / f"h100-{timer}.csv"):
+            if row["median_us"]:
+                times.setdefault((timer, row["case_id"]), {})[row["impl"]] = float(row["median_us"])
+    races = [(own.pop("triton"), own) for own in times.values()]
+    found = {f"{ours:.2f} / {min(theirs.values()):.2f}" for ours, theirs in races if theirs}
+    quoted = set(re.findall(r"\d+\.\d\d / \d+\.\d\d", (DOCS / "results.md").read_text()))
+    assert len(quoted) > 20 and quoted <= found
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_merge_reports_gaps_and_doubles(tmp_path, files, code, count, words):
 
 
 def test_merge_keeps_every_cell_of_the_published_files(tmp_path):
-    files = [ROOT / "results" / name for name in ("h200-repeat.csv", "h200-cupti.csv")]
+    files = [ROOT / "results/two-gpus" / name for name in ("h200-repeat.csv", "h200-cupti.csv")]
     assert invoke("merge", *files, "--out", tmp_path / "all.csv").exit_code == 0
     merged = read_rows(tmp_path / "all.csv")
     for row, kept in zip((row for file in files for row in read_rows(file)), merged, strict=True):

@@ -22,7 +22,7 @@ IMPLS = ("triton", "torch")
 BATCH = 20
 ONE_CASE_IN = {"triton": 10, "torch": 2}  # of the listed ones
 PARTS = 4
-ROWS = [row for file in RESULTS.glob("*-suites.csv") for row in published(file.name)]
+ROWS = [row for file in RESULTS.glob("*-suites.csv") for row in published(file)]
 
 
 @cache
