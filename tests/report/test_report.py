@@ -45,9 +45,17 @@ def opened(browser, out, *paths):
     return page
 
 
+def test_a_page_says_when_it_lists_only_some_failures(tmp_path):
+    path = RESULTS / "h100-engines-generated.csv"
+    failed = sum(row["status"] in BAD for row in published(path))
+    invoke("report", path, "--out", tmp_path / "report.html")
+    assert f"The first 500 of {failed:,};" in (tmp_path / "report.html").read_text()
+
+
 def test_the_published_results_in_a_browser(browser, tmp_path):
-    page = opened(browser, tmp_path / "report.html", RESULTS, TWO_GPUS / "h200-sweep.csv")
-    failed = [row for path in RESULTS.glob("*.csv") for row in published(path) if row["status"] in BAD]
+    paths = RESULTS / "h100-isolated.csv", RESULTS / "h100-engines.csv", TWO_GPUS / "h200-sweep.csv"
+    page = opened(browser, tmp_path / "report.html", *paths)
+    failed = [row for path in paths for row in published(path) if row["status"] in BAD]
     text = page.inner_text("body")
     assert sum(map(int, re.findall(r"passed, (\d+) failed", text))) == len(failed) > 0
     assert all(row["case_id"] in text for row in failed)
