@@ -64,7 +64,7 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
     assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 94.50 µs"} <= set(hints)
-    assert "nvfp4: 20.3 dB, 44.60 µs, 1,152 bytes a token" in hints
+    assert "nvfp4: 20.3 dB, 60.09 µs, 1,152 bytes a token" in hints
 
 
 def test_the_page_opens_with_its_summary_and_folds_the_plots_away(browser, tmp_path):
