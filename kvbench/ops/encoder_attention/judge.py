@@ -30,6 +30,7 @@ def _of_one_length(call: Call, rows: Tensor) -> tuple[Tensor, Tensor]:
         p = score.softmax(3)
         # A score's rounding, in the sum and in the exponential, changes its probability by this much.
         drift = p * (size * (product_eps + _FP32_EPS * (4 + dim**0.5))).clamp_max(20).expm1()
+        drift += p * (p < 2.0**-125)  # a GPU's exponential gives 0 for a subnormal result
         # Probabilities and the result are each rounded to the dtype, and both sums are taken in fp32.
         rounding = 1.5 * info.eps + product_eps + _FP32_EPS * (8 + length**0.5)
         underflow = info.tiny * info.eps * (1 + v.abs().sum(2, keepdim=True)) + 2.0**-126

@@ -16,6 +16,8 @@ _HARDWARE_TANH = 2.0**-11  # relative error
 _FP8_HEADROOM = 256
 _ELEMENTS_AT_A_TIME = 1 << 23
 _LARGEST_EXPONENT = 20
+# A GPU's exponential gives 0 for a subnormal result. This is twice the least normal number, for the score's rounding.
+_FLUSHED = 2.0**-125
 
 
 class Answer(NamedTuple):
@@ -83,7 +85,7 @@ def _attend(call: Call, q: Tensor, k: Rows, v: Rows, sight: Sight, rounding: Rou
     p = score.sub_(lse).exp()
     # The error in a score changes its probability by this much.
     drift = score.add_(error).clamp_max_(_LARGEST_EXPONENT).exp_().sub_(p)
-    drift += rounding.probability_floor * p.amax(4, keepdim=True) * visible
+    drift += rounding.probability_floor * p.amax(4, keepdim=True) * visible + p * (p < _FLUSHED)
     all_drift, summing = drift.sum(4, keepdim=True), FP32_EPS * (8 + terms.sqrt())
     out, sizes, relative = mixed(p, v.values), mixed(p, v.sizes), rounding.output + summing
     bound = (relative + all_drift) * sizes + (1 + all_drift) * mixed(drift, v.sizes)

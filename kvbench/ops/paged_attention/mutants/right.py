@@ -76,6 +76,17 @@ def running_softmax_from_the_last_tile(a: Args) -> None:
     run_with(a, attending)
 
 
+@right(OP)
+def flushes_subnormal_weights(a: Args) -> None:
+    """As a GPU's exponential does."""
+
+    def attending(problem: Problem) -> tuple[Tensor, Tensor]:
+        probabilities, lse = baseline.softmax_of(a, problem, baseline.scores_of(a, problem))
+        return baseline.product(probabilities * (probabilities >= 2.0**-126), problem.v), lse
+
+    run_with(a, attending)
+
+
 def _fp8_products(a: Args) -> None:
     def attending(problem: Problem) -> tuple[Tensor, Tensor]:
         score = baseline.scores_of(a, problem._replace(q=in_fp8(problem.q)))
