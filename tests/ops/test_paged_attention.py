@@ -12,7 +12,7 @@ import kvbench
 from kvbench.core.call import Call
 from kvbench.ops.paged_attention.keys import read_keys
 from kvbench.ops.paged_attention.reference import expected
-from kvbench.run.case_run import CaseRun
+from kvbench.run.case_run import CaseRun, lay_out
 from kvbench.sweep.cases import make_case
 
 OP = "paged_attention"
@@ -116,6 +116,15 @@ def test_answers_worked_out_on_paper_pass_and_others_fail(arguments, outputs, su
         kvbench.check(OP, giving(1e-4), **arguments)
 
 
+def test_a_weight_may_be_lost_only_if_it_is_subnormal():
+    def first_key_alone(out, lse, **_):
+        out.zero_(), lse.zero_()
+
+    kvbench.check(OP, first_key_alone, **one_request([0, -88], [0, 100], q=1.0))
+    with pytest.raises(AssertionError, match="got 0, wanted 4.47"):
+        kvbench.check(OP, first_key_alone, **one_request([0, -86], [0, 100], q=1.0))
+
+
 def test_every_one_of_100_000_keys_moves_some_output_past_its_bound():
     case = next(case for case in cases_of(OP) if case.axes.seq_len > 100_000 and case.axes.seqs == 1)
     key, shows = torch.arange(case.axes.seq_len), torch.tensor(False)
@@ -162,6 +171,13 @@ def test_rounding_to_fp8_passes_only_if_it_is_declared():
     axes, declared = {"quant": "fp8_e4m3", "values": "spike"}, mutant(OP, "declared_fp8_products")
     assert run(OP, declared, **axes).status == "pass"
     assert run(OP, lambda **arguments: declared(**arguments), **axes).status == "fail"
+
+
+def test_a_skewed_batch_needs_the_memory_of_its_own_keys_and_not_of_all_at_the_longest():
+    case = make_case(OP, {"heads": 8, "head_dim": 128, "seqs": 64, "seq_len": 65536, "lengths": "skewed"})
+    laid_out = lay_out(case)
+    assert laid_out.cost.bytes == ((65536 + 63 * 512) * 2 * 8 + 64 * 2 * 32) * 128 * 2
+    assert laid_out.peak_bytes(on_gpu=True) < 12 << 30
 
 
 def test_the_least_traffic_counts_only_the_keys_in_sight():

@@ -26,7 +26,7 @@ class PagedAxes(KVAxes):
     seqs: int = axis(3, "requests", probes=[0, 1, 7, 33, 65_537], kind="batch")
     seq_len: int = axis(70, "the most keys of a request", probes=[0, 1, 16, 17, 129, 1025, 100_003], kind="batch")
     lengths: Literal["equal", "ragged", "holes", "skewed"] = axis(
-        "ragged", "holes are requests with no key; skewed is one long request among short ones", kind="hazard"
+        "ragged", "holes are requests with no key; skewed is one request among others 128 times shorter", kind="hazard"
     )
     q_len: int | None = axis(
         None, "the most queries of a request; none is one each, with no cu_q_lens", probes=[1, 2, 8, 33, 130], least=1

@@ -37,9 +37,11 @@ class Lengths(NamedTuple):
 
 def _draw_lengths(case: PagedAxes) -> Lengths:
     fewest = 1 if case.mixed else case.most_queries
-    keys = draw_lengths(case.lengths, case.seqs, case.seq_len, case.random / "keys", fewest)
     if case.lengths == "skewed":
-        keys = keys.where(torch.arange(case.seqs) == min(1, case.seqs - 1), (keys // _SKEW).clamp_min(fewest))
+        is_long = torch.arange(case.seqs) == min(1, case.seqs - 1)
+        keys = torch.where(is_long, case.seq_len, max(case.seq_len // _SKEW, fewest))
+    else:
+        keys = draw_lengths(case.lengths, case.seqs, case.seq_len, case.random / "keys", fewest)
     queries = torch.full_like(keys, case.most_queries)
     if case.mixed and case.q_len:
         drawn = (case.random / "queries").integers(case.most_queries, keys.shape) + 1
@@ -87,7 +89,16 @@ class Batch:
     def _reserve(self) -> int:
         case = self.case
         row = case.heads * (case.head_dim + case.v_dim)
-        slots = max(case.seqs, 1) * (case.most_seen + 2 * self.block_size) + case.first_block * self.block_size
+        others = (
+            min(case.seq_len // _SKEW + case.most_queries, case.most_seen)
+            if case.lengths == "skewed"
+            else case.most_seen
+        )
+        slots = (
+            case.most_seen
+            + max(case.seqs - 1, 0) * others
+            + (2 * max(case.seqs, 1) + case.first_block) * self.block_size
+        )
         queries = max(case.seqs * case.most_queries + case.spare_rows, 1) * case.q_heads * (case.head_dim + case.v_dim)
         trees = case.seqs * self.max_q_len**2 if case.tree != "none" else 0
         indices = (slots + case.seqs * (self.width + 1)) * INDEX_BYTES + 8 * trees
