@@ -31,7 +31,13 @@ def _kv_write(
     RUNS: tl.constexpr,
     PLAN: tl.constexpr,
 ) -> None:
-    tile, within, head = tile_of_program(tl.program_id(0), PLAN)
+    program = tl.program_id(0)
+    if RUNS:
+        # A scattered token fills little of a sector. Taken head by head, the sectors stay in the L2 until full.
+        tiles, middle = tl.num_programs(0) // PLAN.head_tiles, slots + tokens // 2
+        if tl.load(middle + 1) != tl.load(middle) + 1:
+            program = program % tiles * PLAN.head_tiles + program // tiles
+    tile, within, head = tile_of_program(program, PLAN)
     token = tile * PLAN.tile_tokens + within
     # Padding rows are read too: then the rows need not wait for their slots.
     readable = token < tokens

@@ -1,31 +1,31 @@
 """Attention over a paged KV cache in any format: decoding, chunks of prompts, draft trees and MLA."""
 
+import functools
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra import cuda as tl_cuda
 
 from ._attention.attend import Scoring, attend
-from ._attention.plan import Problem, choose_tiling
+from ._attention.merge import merge_splits, merging_for
+from ._attention.plan import Problem, choose_tiling, load_of
 from ._attention.results import (
     WORKSPACE_BYTES,
     Rows,
-    merge_splits,
-    merging_step,
     most_slots,
     owners_of,
     scratch_in,
     starts_of,
-    store_note,
     store_partial,
     store_result,
 )
-from ._attention.schedule import Batch, find_work, lengths_of, schedule_for
+from ._attention.schedule import Batch, find_work, lengths_of, schedule_for, slots_for
 from ._checks import FLOATS, INT32, checked, require
 from ._custom_op import register
-from ._device import await_inputs, cdiv, power_of_two
+from ._device import cdiv, chip_of, power_of_two
 from ._kv.transfer import Strided, Transfer, block_length, scales_of, sides_present, strided
 from ._launch import Launch
 from ._plans import Launches, planned
@@ -37,7 +37,7 @@ _WIDEST_HEAD = 1024
 _FP32 = (torch.float32,)
 
 
-@triton.jit(do_not_specialize=["seqs", "width"])
+@triton.jit(do_not_specialize=["seqs", "width", "shares"])
 def _paged_attention(
     q: tl.tuple,
     k: tl.tuple,
@@ -53,17 +53,18 @@ def _paged_attention(
     scratch: tl.tuple,
     seqs: tl.tensor,
     width: tl.tensor,
+    shares: tl.tensor,
     PLAN: tl.constexpr,
     SCHEDULE: tl.constexpr,
 ) -> None:
-    await_inputs(PLAN.dependent)
-    seq, tile, split, splits = find_work(batch, seqs, scoring.window, PLAN, SCHEDULE)
+    if PLAN.dependent and SCHEDULE.requests > 0:
+        tl_cuda.gdc_launch_dependents()
+    seq, tile, split, splits = find_work(
+        batch, tl.program_id(0) // PLAN.lanes, seqs, shares, scoring.window, PLAN, SCHEDULE
+    )
     first_row, count, keys = lengths_of(batch, seq, seq < seqs)
     first_query = tile * PLAN.tile_queries
     queries = tl.minimum(count - first_query, PLAN.tile_queries)
-    if SCHEDULE.slots > 0:  # noqa: SIM102
-        if tl.program_id(0) < SCHEDULE.slots * PLAN.lanes:
-            store_note(scratch, (first_row + first_query, queries, split, splits), PLAN)
     if queries > 0:
         query, head, live = owners_of(tl.arange(0, PLAN.rows), queries, PLAN)
         query += first_query
@@ -77,11 +78,11 @@ def _paged_attention(
             scoring,
             PLAN,
         )
-        if SCHEDULE.slots > 0:  # noqa: SIM102
+        if SCHEDULE.requests > 0:  # noqa: SIM102
             if splits > 1:
                 store_partial(scratch, state, live, PLAN)
                 return
-        store_result(out, lse, sinks, state, (first_row + query, head, live), PLAN)
+        store_result(out, lse, sinks, state, (first_row + query, head, live, 0), PLAN)
 
 
 def _rows(tensor: Spec | None) -> Rows | None:
@@ -174,31 +175,36 @@ def _launch(
     problem = Problem(
         device, transfer.form, q.dtype, in_words, page, *sizes, k_only, tree is not None, most_queries, most_keys
     )
-    tiling = choose_tiling(problem)
+    tiling_for = functools.cache(functools.partial(choose_tiling, problem))
     results = _rows(out), _rows(lse), pointer_to(sinks)
-    plan, k = tiling.plan, transfer.sides["k"]
+    k, batch = transfer.sides["k"], Batch(kv_lens.pointer, pointer_to(cu_q_lens))
     inputs = (
         *(_rows(q), k, transfer.sides.get("v", k), block_table.pointer, block_length(page)),
-        Batch(kv_lens.pointer, pointer_to(cu_q_lens)),
+        batch,
         None if tree is None else Rows(tree.pointer, nodes * words, words),
         Scoring(scale, window, softcap, pointer_to(alibi)),
     )
-    # A fused multiply-add would leave a huge score's rounding error in its exponent.
-    options: dict[str, Any] = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
 
     def launches(rows: int, seqs: int) -> list[Launch]:
         require(cu_q_lens is not None or seqs <= rows, f"there are {seqs} requests, but only {rows} rows in q")
         if not (rows and seqs):
             return []
-        schedule = schedule_for(problem, tiling, seqs, 0 if workspace is None else most_slots(plan))
-        scratch = scratch_in(workspace.pointer, plan, schedule.slots) if workspace and schedule.slots else None
-        tiles = seqs + (rows // plan.tile_queries if schedule.fan else 0)
-        arguments = *inputs, *results, scratch, seqs, width, plan, schedule
-        merging = *results, scratch, *merging_step(plan), plan
-        programs, overlaps = (schedule.slots + tiles) * plan.lanes, schedule.slots > 0
+        tiling = tiling_for(load_of(problem, seqs))
+        plan = tiling.plan
+        # A fused multiply-add would leave a huge score's rounding error in its exponent.
+        options: dict[str, Any] = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
+        if tiling.registers:
+            options["maxnreg"] = tiling.registers
+        schedule, shares = schedule_for(problem, tiling, seqs, 0 if workspace is None else most_slots(plan))
+        scratch = scratch_in(workspace.pointer, plan) if workspace and shares else None
+        slots, tiles = slots_for(shares), seqs + (rows // plan.tile_queries if schedule.fan else 0)
+        arguments = *inputs, *results, scratch, seqs, width, shares, plan, schedule
+        merging = merging_for(plan, shares // tiles, chip_of(device).interpreted)
+        parts = batch, window, *results, scratch, seqs, shares, plan, schedule, merging
+        mergers = slots * plan.lanes * merging.programs
         return [
-            Launch(_paged_attention, programs, device, *arguments, overlaps=overlaps, **options),
-            Launch(merge_splits, schedule.slots * plan.lanes, device, *merging, overlaps=True, num_stages=1),
+            Launch(_paged_attention, (slots + tiles) * plan.lanes, device, *arguments, **options),
+            Launch(merge_splits, mergers, device, *parts, overlaps=True, num_warps=1, num_stages=1),
         ]
 
     return launches

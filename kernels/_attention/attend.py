@@ -8,7 +8,7 @@ import triton.language as tl
 from .._specs import Pointer
 from .cache import find_rows, read_planes, row_scales, shared_scale
 from .planes import interleave
-from .results import LOG2_E, exp2, finite
+from .results import LOG2_E, finite
 from .trees import depth_of, sees
 
 
@@ -86,9 +86,19 @@ def _step(
     blocks, rows = find_rows(table, page, start, end, live, PLAN)
     cells = (blocks, rows, head)
     keys = read_planes(k, cells, live, 0, PLAN.k_dim, PLAN.k_width, PLAN)
-    score = _products(q, keys, tl.full((PLAN.rows, PLAN.keys), 0.0, tl.float32))
+    zeros = tl.full((PLAN.rows, PLAN.keys), 0.0, tl.float32)
+    score = _products(q, keys, zeros)
     if PLAN.rest_width > 0:
-        score = _products(q_rest, read_planes(k, cells, live, PLAN.k_width, PLAN.k_dim, PLAN.rest_width, PLAN), score)
+        rest = read_planes(k, cells, live, PLAN.k_width, PLAN.k_dim, PLAN.rest_width, PLAN)
+        if PLAN.shares_keys:
+            score = tl.fma(score, 1.0, _products(q_rest, rest, zeros))  # a plain sum would chain the two
+        else:
+            score = _products(q_rest, rest, score)
+    # Triton gives each warp whole rows of a product that feeds another, so spare warps would repeat the work. It does
+    # not follow a value out of a branch, even one that is never taken.
+    if PLAN.shares_keys:  # noqa: SIM102
+        if start < 0:
+            score = -score
     if BY_ROW:
         scale, zero = row_scales(k, cells, live, PLAN)
         score *= (scale * factor)[None, :]
@@ -119,7 +129,7 @@ def _step(
 
     top = tl.maximum(peak, tl.max(score, 1))
     base = top if end is None else finite(top)
-    weights, fade = exp2(score - base[:, None]), exp2(peak - base)
+    weights, fade = tl.exp2(score - base[:, None]), tl.exp2(peak - base)
     values = keys if PLAN.v_is_k else read_planes(v, cells, live, 0, PLAN.v_dim, PLAN.v_width, PLAN)
     sums = _add_values(sums, fade, weights, values, row_scales(v, cells, live, PLAN) if BY_ROW else None, PLAN)
     return top, tl.fma(total, fade, tl.sum(weights, 1)), sums
@@ -184,9 +194,10 @@ def attend(
     if scoring.window is not None:
         first_seen, common_first = tl.maximum(earliest + 1 - scoring.window, 0), latest + 1 - scoring.window
     first = first_seen // PLAN.keys * PLAN.keys
-    steps = tl.cdiv(tl.maximum(latest + 1 - first, 0), PLAN.keys).to(tl.int64)
-    end = tl.minimum(first + steps * (split + 1) // splits * PLAN.keys, latest + 1).to(tl.int32)
-    first = (first + steps * split // splits * PLAN.keys).to(tl.int32)
+    steps = tl.cdiv(tl.maximum(latest + 1 - first, 0), PLAN.keys)
+    each, longer = (steps // splits).to(tl.int64), steps % splits
+    end = tl.minimum(first + (each * (split + 1) + tl.minimum(split + 1, longer)) * PLAN.keys, latest + 1).to(tl.int32)
+    first = (first + (each * split + tl.minimum(split, longer)) * PLAN.keys).to(tl.int32)
 
     sight = (cached, query, position, slope, first_seen)
     peak, total = tl.full((PLAN.rows,), float("-inf"), tl.float32), tl.full((PLAN.rows,), 0.0, tl.float32)

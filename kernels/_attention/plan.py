@@ -1,7 +1,7 @@
-"""Chooses the tiles of paged attention. Only those for decoding were tuned, on an H100."""
+"""Chooses the tiles of paged attention. They were tuned on an H100, for heads of 128 and for MLA."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 import triton
@@ -13,6 +13,9 @@ _SMALLEST_DOT = 16
 _MOST_PAGES = 8
 # Of the keys and values that are in flight, as (steps ahead, keys a step), from the best to the least.
 _PIPELINES = [(2, 64), (2, 32), (1, 32), (1, 16), (0, 16)]
+
+# A light batch has at most one short step for each program that the chip can run. A heavy one has many for each warp.
+Load = Literal["light", "medium", "heavy"]
 
 
 class Problem(NamedTuple):
@@ -61,6 +64,7 @@ class Plan:
     v_dim: int
     v_width: int
     v_is_k: bool
+    shares_keys: bool  # there are more warps than rows for them, so two share each row's keys
     masks_apart: bool  # the steps that need no mask have a loop of their own
 
 
@@ -69,6 +73,23 @@ class Tiling(NamedTuple):
     warps: int
     stages: int
     resident: int  # programs that the whole chip runs at once
+    registers: int | None  # the most for a thread, if they are held down
+
+
+class _Team(NamedTuple):
+    """The warps of one program."""
+
+    warps: int
+    pipelines: list[tuple[int, int]]
+    fit: int  # programs in a multiprocessor's registers
+    registers: int | None = None
+
+
+def load_of(problem: Problem, seqs: int) -> Load:
+    keys, multiprocessors = seqs * problem.heads * problem.most_keys, chip_of(problem.device).multiprocessors
+    if keys <= 128 * multiprocessors:
+        return "light"
+    return "medium" if keys <= 2048 * multiprocessors else "heavy"
 
 
 def _widths(problem: Problem, least: int) -> tuple[int, int, int]:
@@ -94,31 +115,48 @@ def _most_rows(problem: Problem, k_width: int, v_width: int, chip: Chip) -> int:
     return rows
 
 
-def _warps(problem: Problem, rows: int, k_width: int, v_width: int) -> int:
-    """Decoding does best with few, which share little. With scales for each row, each would load them all."""
-    if rows == _SMALLEST_DOT and problem.dtype.itemsize == 2 and max(k_width, v_width) <= 128:
-        return 2 if problem.form.scaling in ("none", "static", "affine") else 1
-    return 8 if rows == 128 or v_width >= 512 else 4
+def _decoding_team(form: Format, load: Load) -> _Team:
+    """Few warps share little. With scales for each row, each warp would load them all."""
+    if load == "light":
+        return _Team(2, [(1, 32)], 4)
+    if form.scaling == "none":
+        return _Team(2, [(1, 64)], 4)
+    if load == "medium":
+        return _Team(4 if form.scaling in ("static", "affine") else 2, [(1, 64)], 4)
+    if form.per_byte == 2:
+        return _Team(1, [(1, 64)], 8)
+    return _Team(1, [(2 if form.scaling == "minmax" else 1, 32)], 8)
 
 
-def _pipeline(problem: Problem, rows: int, k_width: int, v_width: int, warps: int) -> tuple[int, int, int]:
-    """Steps ahead, keys a step, and the shared memory that those take. `v_width` is 0 if V is part of K's row."""
+def _team(problem: Problem, load: Load, rows: int, k_width: int, v_width: int) -> _Team:
+    warps, narrow = 8 if rows == 128 or v_width >= 512 else 4, max(k_width, v_width) <= 128
+    if problem.dtype.itemsize == 4:
+        return _Team(warps, _PIPELINES[2:], 12 // warps)
+    if rows == _SMALLEST_DOT and narrow:
+        return _decoding_team(problem.form, load)
+    if rows == _SMALLEST_DOT and v_width == 512 and load != "heavy":
+        return _Team(4, _PIPELINES[1:], 2)
+    plain_prompt = rows == 128 and narrow and problem.form.scaling == "none" and not problem.tree
+    if plain_prompt and chip_of(problem.device).inline_ptx:  # one program's softmax runs beside another's products
+        return _Team(warps, [(1, 64), *_PIPELINES[2:]], 2, registers=128)
+    return _Team(warps, _PIPELINES, 12 // warps)
+
+
+def _pipeline(problem: Problem, team: _Team, rows: int, k_width: int, v_width: int) -> tuple[int, int, int]:
+    """The first that fits, and the shared memory that it takes. `v_width` is 0 if V is part of K's row."""
     plain, width = problem.form.scaling == "none", k_width + v_width
-    pipelines = _PIPELINES[2:] if problem.dtype.itemsize == 4 else _PIPELINES
-    if warps == 1:  # eight such programs share a multiprocessor's memory
-        pipelines = [(1, 64) if problem.form.per_byte == 2 else (2, 32)]
-    for ahead, keys in pipelines:
+    for ahead, keys in team.pipelines:
         decoded = keys * width * problem.dtype.itemsize
         stored = decoded if plain else keys * width // problem.form.per_byte
         # Large tiles multiply straight from shared memory, which keeps one more buffer busy. Few warps decode in place.
-        in_use = decoded if rows >= 64 or not ahead or not (plain or warps <= 2) else 0
+        in_use = decoded if rows >= 64 or not ahead or not (plain or team.warps <= 2) else 0
         needs = ahead * stored + in_use + rows * (k_width + 2 * keys) * problem.dtype.itemsize + 2048
         if needs <= _shared_memory(problem.device):
             break
     return ahead, keys, needs
 
 
-def choose_tiling(problem: Problem) -> Tiling:
+def choose_tiling(problem: Problem, load: Load) -> Tiling:
     chip, form = chip_of(problem.device), problem.form
     planes = form.per_byte * (2 if problem.in_words else 1)
     wanted = max(power_of_two(problem.group * problem.most_queries), _SMALLEST_DOT)
@@ -132,14 +170,13 @@ def choose_tiling(problem: Problem) -> Tiling:
     lanes_a_head = cdiv(problem.group, rows)
     tile_heads = cdiv(problem.group, lanes_a_head)
     tile_queries = min(rows // tile_heads, problem.most_queries)
-    warps = _warps(problem, rows, k_width + rest_width, v_width)
+    team = _team(problem, load, rows, k_width + rest_width, v_width)
     if chip.interpreted:  # a few steps and splits, whatever the length
         ahead, keys = 0, min(max(problem.most_keys // 4, 32), 2**19 // max(k_width, v_width, rows))
         resident = 3 * problem.heads * lanes_a_head
     else:
-        ahead, keys, needs = _pipeline(problem, rows, k_width + rest_width, 0 if v_is_k else v_width, warps)
-        fit = (12 if warps > 2 else 8) // warps  # in a multiprocessor's registers
-        resident = chip.multiprocessors * min(max(_shared_memory(problem.device) // needs, 1), fit)
+        ahead, keys, needs = _pipeline(problem, team, rows, k_width + rest_width, 0 if v_is_k else v_width)
+        resident = chip.multiprocessors * min(max(_shared_memory(problem.device) // needs, 1), team.fit)
     pages = 1 if problem.page % keys == 0 else keys // problem.page if keys % problem.page == 0 else 0
     plan = Plan(
         code=form.code,
@@ -165,7 +202,8 @@ def choose_tiling(problem: Problem) -> Tiling:
         v_dim=problem.v_dim,
         v_width=v_width,
         v_is_k=v_is_k,
+        shares_keys=rows == 64 and team.warps == 8 and planes == 1,
         masks_apart=problem.tree or (rows >= 64 and tile_queries > 1),
     )
     # Triton shares the stages between the table's loads and the loads that wait for those.
-    return Tiling(plan, warps, 2 * ahead + 1, resident)
+    return Tiling(plan, team.warps, 2 * ahead + 1, resident, team.registers)

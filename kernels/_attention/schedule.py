@@ -10,6 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
+from .._device import cdiv
 from .._kv.search import owner_of, search_shape
 from .._specs import Pointer
 from .plan import Problem, Tiling
@@ -25,24 +26,28 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    slots: int  # 0 if nothing is split
-    requests: int  # at least the batch's
-    shares: int
+    requests: int  # at least the batch's; 0 if nothing is split
     shortest: int  # keys in a share
     fan: int  # of the search for a tile's request; 0 if each request has one tile
     levels: int
 
 
-def schedule_for(problem: Problem, tiling: Tiling, seqs: int, most_slots: int) -> Schedule:
+def slots_for(shares: int) -> int:
+    """A request of s shares has round(s) splits, and so at most a third more, from s = 1.5 on."""
+    return shares + cdiv(shares, 3)
+
+
+def schedule_for(problem: Problem, tiling: Tiling, seqs: int, most_slots: int) -> tuple[Schedule, int]:
+    """With the number of fair shares in the batch, which is 0 if nothing is split."""
     plan = tiling.plan
     search = search_shape(seqs) if problem.most_queries > plan.tile_queries else (0, 0)
-    # A request of s shares has round(s) splits, and so at most a third more, from s = 1.5 on.
-    shares = min(tiling.resident // plan.lanes, (most_slots - 1) * 3 // 4)
     shortest = max(plan.keys, 2 * plan.rows)  # or the partial results would outweigh the keys
+    most_work = seqs * cdiv(problem.most_queries, plan.tile_queries) * problem.most_keys
+    shares = min(tiling.resident // plan.lanes, most_slots * 3 // 4, most_work // shortest)
     requests = next((size for size in _REQUESTS_AT_A_GLANCE if seqs <= size), 0)
     if shares < 2 or not requests or problem.most_keys <= 2 * shortest:
-        return Schedule(0, 0, 0, 0, *search)
-    return Schedule(shares * 4 // 3 + 1, requests, shares, shortest, *search)
+        return Schedule(0, 0, *search), 0
+    return Schedule(requests, shortest, *search), shares
 
 
 @triton.jit
@@ -60,12 +65,12 @@ def lengths_of(batch: tl.tuple, seq: tl.tensor, live: tl.tensor) -> tuple[tl.ten
 def _whole_tile(
     batch: tl.tuple, item: tl.tensor, seqs: tl.tensor, PLAN: tl.constexpr, SCHEDULE: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The request, and the tile within it."""
+    """The request, and the tile within it. `item` does not count the slots."""
     if SCHEDULE.fan == 0:
         seq, tile = item, tl.zeros_like(item)
     else:
         # A prompt's last tiles see the most keys, so they start first.
-        item = tl.num_programs(0) // PLAN.lanes - SCHEDULE.slots - 1 - item
+        item = (tl.num_programs(0) - 1 - tl.program_id(0)) // PLAN.lanes
         seq = owner_of(item, batch.cu_q_lens, seqs, PLAN.tile_queries, SCHEDULE.fan, SCHEDULE.levels)
         tile = item - seq - tl.load(batch.cu_q_lens + seq) // PLAN.tile_queries
     return seq, tile
@@ -73,28 +78,35 @@ def _whole_tile(
 
 @triton.jit
 def find_work(
-    batch: tl.tuple, seqs: tl.tensor, window: tl.tensor, PLAN: tl.constexpr, SCHEDULE: tl.constexpr
+    batch: tl.tuple,
+    item: tl.tensor,
+    seqs: tl.tensor,
+    shares: tl.tensor,
+    window: tl.tensor,
+    PLAN: tl.constexpr,
+    SCHEDULE: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """This program's request, tile and split, and the number of splits. With no work, the request is past the last."""
-    item = tl.program_id(0) // PLAN.lanes
+    """An item's request, tile and split, and the number of splits. With no work, the request is past the last."""
     split, splits = tl.zeros_like(item), tl.full((), 1, tl.int32)
-    if SCHEDULE.slots == 0:
+    if SCHEDULE.requests == 0:
         seq, tile = _whole_tile(batch, item, seqs, PLAN, SCHEDULE)
     else:
         every = tl.arange(0, SCHEDULE.requests)
         _, queries, keys = lengths_of(batch, every, every < seqs)
-        seen, tiles = keys.to(tl.float32), (queries + PLAN.tile_queries - 1) // PLAN.tile_queries
+        seen, tiles = keys, (queries + PLAN.tile_queries - 1) // PLAN.tile_queries
         if window is not None:
             seen = tl.minimum(seen, window)
-        share = tl.maximum(tl.sum(seen * tiles) / SCHEDULE.shares, SCHEDULE.shortest)
-        parts = (seen / share + 0.5).to(tl.int32)
-        if item < SCHEDULE.slots:
+        # Both launches must find the same parts, so no rounding may depend on the order of a sum, or on fusion.
+        share = tl.maximum(tl.sum(seen.to(tl.int64) * tiles).to(tl.float32) / shares, SCHEDULE.shortest)
+        parts = ((seen + share * 0.5) / share).to(tl.int32)
+        slots = shares + tl.cdiv(shares, 3)
+        if item < slots:
             taken = tl.where(parts > 1, parts * tiles, 0)
             earlier = tl.cumsum(taken) <= item
             seq, place = tl.sum(earlier.to(tl.int32)), item - tl.sum(tl.where(earlier, taken, 0))
             splits = tl.max(tl.where(every == seq, parts, 1))
             tile, split = place // splits, place % splits
         else:
-            seq, tile = _whole_tile(batch, item - SCHEDULE.slots, seqs, PLAN, SCHEDULE)
+            seq, tile = _whole_tile(batch, item - slots, seqs, PLAN, SCHEDULE)
             seq = tl.where(tl.max(tl.where(every == seq, parts, 1)) > 1, seqs, seq)
     return seq, tile, split, splits

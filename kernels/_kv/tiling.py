@@ -43,7 +43,7 @@ def choose_tiling(work: Work, chip: Chip) -> Tiling:
     elif one_wave or (work.form.scaling == "none" and work.heads > 1):
         elements = 128 * vector  # one load a thread: many short programs keep the most bytes in flight
     elif work.decodes and work.heads > 1 and work.form.scaling != "group":
-        elements, vector, warps = 256 * vector, 2 * vector, 2 if work.head_major else 4
+        elements, vector, warps = 256 * vector, 2 * vector, 2
     elif work.decodes or work.form.scaling == "none":
         elements = 256 * vector
         warps = 8 if work.scatters else 4  # with no table to wait for, one load a thread is best here too

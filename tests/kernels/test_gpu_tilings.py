@@ -46,3 +46,9 @@ def test_a_gpus_splits_of_a_long_request_are_right(axes, pretend_chip):
     pretend_chip("paged_attention", Chip(False, True, 3))
     outcome = run("paged_attention", "triton", **{"heads": 1, "group": 2, "head_dim": 16, "seq_len": 600} | axes)
     assert outcome.status == "pass", outcome.reason
+
+
+def test_a_gpus_merge_of_one_request_with_far_more_splits_than_the_others_is_right(pretend_chip):
+    pretend_chip("paged_attention", Chip(False, True, 6))
+    outcome = run("paged_attention", "triton", heads=1, group=2, head_dim=32, seq_len=1500, lengths="skewed", lse=True)
+    assert outcome.status == "pass", outcome.reason
