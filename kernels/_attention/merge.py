@@ -108,6 +108,6 @@ def merge_splits(
     await_inputs(PLAN.dependent)
     if MERGING.likely.splits < MERGING.deep.splits:  # noqa: SIM102
         if splits > 2 * MERGING.likely.splits:
-            _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, MERGING.deep)
+            _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, tl.constexpr(MERGING.deep))
             return
-    _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, MERGING.likely)
+    _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, tl.constexpr(MERGING.likely))

@@ -10,8 +10,10 @@ from lmdeploy.pytorch.kernels.cuda import fill_kv_cache, flatten_kv_cache
 from torch import Tensor
 
 from kvbench.core.declare import Staged, departs, staged
-from kvbench.engines._shared import decline_unless, imported, in_turn, refusing, rotated_parts, write_of
+from kvbench.engines._paged import query_starts, running_total
+from kvbench.engines._shared import decline_unless, imported, in_turn, refusing, rotated_parts, with_refusals, write_of
 
+_KERNELS = "lmdeploy.pytorch.kernels.cuda"
 _POLICIES = {
     "none": QuantPolicy.NONE,
     "fp8_e4m3": QuantPolicy.FP8,
@@ -91,7 +93,7 @@ def rope_write(**a: Any) -> Staged:
         for target, half in zip((cos, sin), a["cos_sin"][a["positions"]].chunk(2, 1), strict=True):
             target.copy_(half if a["interleaved"] else half.repeat(1, 2))
 
-    rotate = imported("lmdeploy.pytorch.kernels.cuda", "apply_rotary_pos_emb")
+    rotate = imported(_KERNELS, "apply_rotary_pos_emb")
     rotation = refusing(rotate, q, key, cos, sin, q, key, complex_mode=a["interleaved"])
     return in_turn(Staged(rotation, look_up), write_of(kv_write, a))
 
@@ -181,6 +183,25 @@ def kv_gather(
     return Staged(run, translate, deliver)
 
 
+def _over_flat_keys(
+    q: Tensor, caches: tuple[Tensor, Tensor], table: Tensor, lengths: Tensor, form: _Format, features: dict[str, Any]
+) -> tuple[Callable[..., Tensor], Callable[[], object]]:
+    """For prompts LMDeploy gathers the keys and then attends to them. Both are timed, but not the keys' starts."""
+    starts, page = running_total(lengths), caches[0].shape[1]
+    room = (int(starts[-1]) // page + 2) * page  # whole pages, and a spare one for the tail that it clears
+    gather = refusing(flatten_kv_cache, *caches, lengths, table, starts[:-1], room, q.dtype, **form.arguments)
+    attend = with_refusals(imported(_KERNELS, "flash_attn_varlen_func"))
+
+    def run(**scoring: Any) -> Tensor:
+        return attend(q, *gather(), features["cu_q_lens"], starts, features["max_q_len"], causal=True, **scoring)
+
+    def plan() -> None:
+        form.join()
+        starts.copy_(running_total(lengths))
+
+    return run, plan
+
+
 @staged
 @_own_terms
 def paged_attention(
@@ -194,25 +215,20 @@ def paged_attention(
     **features: Any,
 ) -> Staged:
     """LMDeploy allocates its own output, which is copied into ours, untimed."""
-    window, rows = features["window"], len(kv_lens)
-    # flash_attn_with_kvcache: it has no LSE, and says that it only decodes, and uses neither cu_seqlens_q nor causal.
-    decline_unless(features["lse"] is None, "has no LSE")
-    decline_unless(features["cu_q_lens"] is None, "has no causal mask among a request's queries")
+    window, rows = features["window"], int(query_starts(features["cu_q_lens"], kv_lens)[-1])
+    # Neither flash_attn_with_kvcache nor flash_attn_varlen_func has an argument for these.
+    decline_unless(features["lse"] is None and features["tree"] is None, "has no LSE and no mask")
     decline_unless(window != 1, "counts a window without the query's own key, and takes 0 for none")
     form, per_byte = _Format(k_cache, features), q.shape[2] // k_cache.shape[3]
+    caches = k_cache, k_cache[..., : out.shape[2] // per_byte] if features["k_only"] else v_cache
+    attend: Callable[..., Tensor]
+    plan: Callable[[], object] = form.join
+    if features["cu_q_lens"] is None:
+        decode = imported(_KERNELS, "flash_attn_with_kvcache")
+        attend = refusing(decode, q[:rows], *caches, kv_lens, block_table, **form.arguments)
+    else:
+        attend, plan = _over_flat_keys(q[:rows], caches, block_table, kv_lens, form, features)
+    scoring = {"softmax_scale": scale, "window_size": window and window - 1, "softcap": features["softcap"]}
+    scoring |= {"alibi_slopes": features["alibi"], "sinks": features["sinks"]}
     latest: dict[str, Tensor] = {}
-    attend = refusing(
-        imported("lmdeploy.pytorch.kernels.cuda", "flash_attn_with_kvcache"),
-        q[:rows],
-        k_cache,
-        k_cache[..., : out.shape[2] // per_byte] if features["k_only"] else v_cache,
-        kv_lens,
-        block_table,
-        softmax_scale=scale,
-        window_size=window and window - 1,
-        softcap=features["softcap"],
-        alibi_slopes=features["alibi"],
-        sinks=features["sinks"],
-        **form.arguments,
-    )
-    return Staged(lambda: latest.update(out=attend()), form.join, lambda: out[:rows].copy_(latest["out"]))
+    return Staged(lambda: latest.update(out=attend(**scoring)), plan, lambda: out[:rows].copy_(latest["out"]))

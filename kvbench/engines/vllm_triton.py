@@ -1,5 +1,7 @@
 """The kernels of vLLM's Triton attention back end."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from vllm.v1.attention.ops.triton_reshape_and_cache_flash import triton_reshape_and_cache_flash
@@ -18,6 +20,7 @@ _QUANT_MODES = {
 }
 # The back end's own: batches of up to this many KV heads in all are cut into so many segments.
 _MOST_HEADS_SPLIT, _SEGMENTS = 128, 16
+_KEYS_A_SPLIT = 512
 _write = reshape_and_cache_flash(with_refusals(triton_reshape_and_cache_flash))
 
 
@@ -51,6 +54,19 @@ def _segments(q: Tensor, kv_heads: int) -> dict[str, object]:
     }
 
 
+def _latent(
+    q: Tensor, cache: Tensor, table: Tensor, lengths: Tensor, out: Tensor, scale: float, longest: int, **options: Any
+) -> Staged:
+    """The kernel of the Triton MLA back end, with that back end's number of splits."""
+    rows, heads, latent = len(lengths), q.shape[1], out.shape[2]
+    cores = torch.cuda.get_device_properties(q.device).multi_processor_count
+    splits = min(1 << (max(longest // _KEYS_A_SPLIT, 1) - 1).bit_length(), 2 * cores)
+    lse, parts = (q.new_empty(rows, heads, *more, dtype=torch.float32) for more in ((), (splits, latent + 1)))
+    decode = imported(f"{_OPS}.triton_decode_attention", "decode_attention_fwd")
+    tensors = q[:rows], cache, cache[..., :latent], out[:rows], lse, table, lengths, parts
+    return Staged(refusing(decode, *tensors, splits, scale, cache.shape[1], is_mla=True, **options))
+
+
 @staged
 def paged_attention(
     q: Tensor,
@@ -71,12 +87,22 @@ def paged_attention(
     quant: str,
     k_scale: Tensor | None,
     v_scale: Tensor | None,
+    k_only: bool,
+    v_head_dim: int | None,
 ) -> Staged:
     """Q stays in its own dtype. unified_attention has no LSE, one head size, and one tree for all requests."""
     # v1/kv_cache_interface.py, KVQuantMode: it lists the formats, and its per-tensor one has a single scale.
     decline_unless(quant in _QUANT_MODES, f"has no {quant} cache")
     decline_unless(k_scale is None or k_scale.ndim > 1 or len(k_scale) == 1, "takes one scale")
     by_token = k_scale is not None and k_scale.ndim > 1
+    if k_only:
+        # triton_decode_attention.py, decode_attention_fwd: it has no argument for any of these.
+        plain = cu_q_lens is None and sinks is None and alibi is None and not by_token
+        decline_unless(plain, "only decodes MLA, with no sinks, slopes or scales by token")
+        factor = torch.ones(1, device=q.device) if k_scale is None else k_scale
+        options = {"logit_cap": softcap or 0.0, "sliding_window": window, "k_scale": factor, "v_scale": factor}
+        return _latent(q, k_cache, block_table, kv_lens, out, scale, max_kv_len, **options)
+    decline_unless(v_head_dim is None, "has one head size for K and V")
     starts = query_starts(cu_q_lens, kv_lens)
     rows = int(starts[-1])
     call = refusing(

@@ -46,6 +46,21 @@ def flash_attn_with_kvcache(q, k_cache, v_cache, cache_seqlens, page_table, soft
     return attend(q, k_cache, v_cache, page_table, cache_seqlens, starts, *scoring, *scales)
 
 
+def lmdeploy_varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, causal, softmax_scale, window_size, **more):
+    """K and V are head-major, and here each key is a page."""
+    assert causal and max_seqlen_q >= cu_seqlens_q.diff().max()
+    table = cu_seqlens_k[:-1, None] + torch.arange(k.shape[1], device=q.device)
+    scoring = softmax_scale, window_size or -1, more["softcap"], more["alibi_slopes"], more["sinks"]
+    k, v = (rows.transpose(0, 1)[:, None] for rows in (k, v))
+    return attend(q, k, v, table, cu_seqlens_k.diff(), cu_seqlens_q, *scoring, None, None)
+
+
+def vllm_decode(q, k, v, o, lse, table, lengths, parts, splits, scale, page, logit_cap, sliding_window, **more):
+    assert parts.shape == (*lse.shape, splits, o.shape[2] + 1) and page == k.shape[1] and more["is_mla"]
+    scoring = scale, (sliding_window or 0) - 1, logit_cap, None, None, more["k_scale"], more["v_scale"]
+    o.copy_(attend(q, k, v, table, lengths, torch.arange(len(q) + 1), *scoring))
+
+
 def merge_attn_states(output, prefix_output, prefix_lse, suffix_output, suffix_lse, output_lse=None):
     share = (prefix_lse - suffix_lse).sigmoid().T[..., None]
     output.copy_(share * prefix_output + (1 - share) * suffix_output)

@@ -124,13 +124,12 @@ def fill_kv_cache(k, v, k_caches, v_caches, starts, new, total, longest, block_o
 
 
 def flatten_kv_cache(k_caches, v_caches, seqlens, block_offsets, start_loc, out_size, out_dtype, **options):
-    assert options["flatten_kv_layout"] == "shd"
     outputs = [cache.new_zeros((out_size, *cache.shape[2:]), dtype=out_dtype) for cache in (k_caches, v_caches)]
     for start, length, table in zip(start_loc.tolist(), seqlens.tolist(), block_offsets, strict=True):
         for output, cache in zip(outputs, (k_caches, v_caches), strict=True):
             slots = _slots_of(table, cache.shape[1], 0, length)
             output[start : start + length] = cache[slots // cache.shape[1], slots % cache.shape[1]]
-    return outputs
+    return outputs if options.get("flatten_kv_layout") == "shd" else [rows.transpose(0, 1) for rows in outputs]
 
 
 def attention(q, k, v, cu_seq_lens, scale):

@@ -38,6 +38,7 @@ MODULES = {
         "triton_reshape_and_cache_flash_per_token_head_quant": caches.per_token_head_quant,
     },
     "vllm.v1.attention.ops.triton_unified_attention": _named(attention, "unified_attention"),
+    "vllm.v1.attention.ops.triton_decode_attention": {"decode_attention_fwd": attention.vllm_decode},
     "vllm.v1.attention.ops.triton_merge_attn_states": _named(attention, "merge_attn_states"),
     "vllm.v1.kv_cache_interface": {"KVQuantMode": StrEnum("Mode", _QUANT_MODES)},
     "vllm.vllm_flash_attn": _named(attention, "flash_attn_varlen_func", "get_scheduler_metadata")
@@ -79,6 +80,7 @@ MODULES = {
     "lmdeploy.messages": {"QuantPolicy": SimpleNamespace(NONE="auto", FP8="fp8", FP8_E5M2="fp8_e5m2", INT8=8, INT4=4)},
     "lmdeploy.pytorch.kernels.cuda": _named(caches, "fill_kv_cache", "flatten_kv_cache")
     | _named(attention, "flash_attn_with_kvcache")
+    | {"flash_attn_varlen_func": attention.lmdeploy_varlen}
     | _named(step, "apply_rotary_pos_emb"),
     "lmdeploy.pytorch.kernels.cuda.copy_cache": _named(step, "copy_cache_blocks"),
     "conch.ops.vllm.reshape_and_cache": {"reshape_and_cache": caches.reshape_and_cache_flash},

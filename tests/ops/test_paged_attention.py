@@ -121,7 +121,7 @@ def test_a_weight_may_be_lost_only_if_it_is_subnormal():
         out.zero_(), lse.zero_()
 
     kvbench.check(OP, first_key_alone, **one_request([0, -88], [0, 100], q=1.0))
-    with pytest.raises(AssertionError, match="got 0, wanted 4.47"):
+    with pytest.raises(AssertionError, match=r"got 0, wanted 4\.47"):
         kvbench.check(OP, first_key_alone, **one_request([0, -86], [0, 100], q=1.0))
 
 
