@@ -106,8 +106,10 @@ def merge_splits(
     work = first_row, queries, first_program, splits
     turn = own * MERGING.programs + member, splits * MERGING.programs
     await_inputs(PLAN.dependent)
-    if MERGING.likely.splits < MERGING.deep.splits:  # noqa: SIM102
-        if splits > 2 * MERGING.likely.splits:
-            _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, tl.constexpr(MERGING.deep))
+    LIKELY: tl.constexpr = MERGING.likely
+    DEEP: tl.constexpr = MERGING.deep
+    if LIKELY.splits < DEEP.splits:  # noqa: SIM102
+        if splits > 2 * LIKELY.splits:
+            _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, DEEP)
             return
-    _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, tl.constexpr(MERGING.likely))
+    _merge_pieces(out, lse, sinks, scratch, work, turn, PLAN, LIKELY)
