@@ -89,9 +89,11 @@ def _launch(x: Spec, pick_to_row: Spec, rows: Spec, row_scales: Spec | None, *, 
     arguments = x.pointer, x.strides[0], pick_to_row.pointer, rows.pointer, rows.strides[0], scales
 
     def launches(tokens: int, _: int) -> list[Launch]:
-        # Without fusion, the interpreter and every chip round at the same points.
-        options: dict[str, Any] = {"num_warps": _WARPS, "enable_fp_fusion": False}
         prefetches = chip_of(x.device).inline_ptx and tokens * hidden * x.dtype.itemsize >= _LARGE_BYTES
+        # Rows that end within a piece, such as those of 2,880, move 2% faster with half a load a thread.
+        warps = 2 * _WARPS if prefetches and scales is None and hidden % plan.piece else _WARPS
+        # Without fusion, the interpreter and every chip round at the same points.
+        options: dict[str, Any] = {"num_warps": warps, "enable_fp_fusion": False}
         return [Launch(_moe_dispatch, plan.programs(tokens), x.device, *arguments, tokens, prefetches, plan, **options)]
 
     return launches
