@@ -1,15 +1,18 @@
 """Times the implementations of a case that have passed, and judges what the timed form computes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from kvbench.core.declare import is_staged
 from kvbench.core.faults import Occasion
 from kvbench.core.memory import Arena
 from kvbench.core.tensors import dtype_name, torch_dtype
 from kvbench.run.bound import Bound
 from kvbench.run.case_run import CaseRun
+from kvbench.run.domain import declared_domain
 from kvbench.run.implementation import Implementation
 from kvbench.timing.ceiling import matrix_product
 from kvbench.timing.pacing import Pace
@@ -29,6 +32,11 @@ class _Entry:
     host_us: float | None
 
 
+def _plans_for_its_data(impl: Implementation) -> bool:
+    """Its `before` works out a plan on the host, and a graph holds only the plan that it was captured with."""
+    return is_staged(impl.function) and declared_domain(impl).declared.get("replays") == (0,)
+
+
 class Benchmark:
     """Enter each implementation, `run`, then ask for each one's `result`."""
 
@@ -43,18 +51,18 @@ class Benchmark:
             self._ceiling = "to_host" if any(operand.written for operand in pinned) else "from_host"
         # One arena for all: the same addresses, and so the same luck with banks and pages.
         self._arena = Arena(run.layout, run.device, self._rotation.copies)
-        self._in_place = {
-            run.layout.region_of(name) for name, one in run.layout.operands.items() if one.role == "inout"
-        }
+        operands = run.layout.operands.items()
+        self._in_place = {run.layout.region_of(name) for name, operand in operands if operand.role == "inout"}
+        self._written = {run.layout.region_of(name) for name, operand in operands if operand.written}
         timers: dict[str, type[Timer]] = {kind.name: kind for kind in (GraphTimer, IsolatedTimer, CuptiTimer)}
         self._timer = timers[timer] if run.device.type == "cuda" else ClockTimer
         self._started: list[Bound] = []
         self._entries: dict[str, _Entry] = {}
         self._columns: dict[str, dict[str, Any]] = {}
 
-    def _restorer(self) -> Callable[[], None]:
-        """Puts back what an op changes in place, which would else drift to zero or infinity from sample to sample."""
-        first = {name: self._arena.watched(name)[0].clone() for name in self._in_place}
+    def _restorer(self, regions: Collection[str]) -> Callable[[], None]:
+        """A function that puts back what the regions hold now."""
+        first = {name: self._arena.watched(name)[0].clone() for name in regions}
 
         def restore() -> None:
             for name, contents in first.items():
@@ -66,7 +74,9 @@ class Benchmark:
         calls = self._run.bind(impl, self._arena)
         self._started += calls
         self._run.load(0, impl, self._arena, calls)
-        runs, rotation = [call.run for call in calls], replace(self._rotation, restore=self._restorer())
+        runs = [call.run for call in calls]
+        # What an op changes in place would else drift to zero or infinity from sample to sample.
+        rotation = replace(self._rotation, restore=self._restorer(self._in_place))
         with calls[0].setting():
             runs[0]()  # an autotuner makes its own choice here
             rotation.restore()
@@ -126,13 +136,28 @@ class Benchmark:
         for call in self._started:
             call.close()
 
+    def _once_on_each_set(self, entry: _Entry) -> Timer:
+        once_each = replace(self._rotation, cache="cold", calls=self._rotation.copies)
+        return type(entry.timer)([call.run for call in entry.calls], once_each)
+
+    def _capture_and_run(self, entry: _Entry) -> None:
+        restore = self._restorer(self._written)
+        timer = self._once_on_each_set(entry)
+        restore()  # a capture starts with an eager call, whose outputs must not count as the graph's
+        timer.run()
+
+    def _timed_form(self, entry: _Entry) -> Callable[[], None]:
+        if _plans_for_its_data(entry.impl):
+            return partial(self._capture_and_run, entry)
+        if self._in_place:  # a second call on one set would change it again
+            with entry.calls[0].setting():
+                return self._once_on_each_set(entry).run
+        return entry.timer.run
+
     def result(self, name: str) -> dict[str, Any]:
         """The timing's columns. Raises if the timed form skips work that it has done, or is wrong on new data."""
-        entry, timer = self._entries[name], self._entries[name].timer
-        if self._in_place:  # a second call on one set would change it again, so this form has one call a set
-            once_each = replace(self._rotation, cache="cold", calls=self._rotation.copies)
-            with entry.calls[0].setting():
-                timer = type(timer)([call.run for call in entry.calls], once_each)
+        entry = self._entries[name]
+        timed_form = self._timed_form(entry)
         for number, occasion in enumerate((Occasion.timed, Occasion.timed_on_new_data)):
-            self._run.check(number, entry.impl, self._arena, entry.calls, timer.run, occasion)
+            self._run.check(number, entry.impl, self._arena, entry.calls, timed_form, occasion)
         return self._columns[name]

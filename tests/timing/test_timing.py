@@ -1,12 +1,14 @@
 import itertools
 import random
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from helpers import kvbench, read_rows, reads_slots_on_the_host, run_case
 
+from kvbench import Staged, staged, supports
 from kvbench.core.errors import Skipped
 from kvbench.ops.kv_write import baseline
 from kvbench.sweep.cases import make_case
@@ -105,6 +107,58 @@ def test_a_kernel_that_remembers_its_answer_gets_no_timing(memo):
     outcome = run_case(make_case("kv_write", {}), writes_once, timer="graph", cache="warm")
     assert outcome.status == "fail" and "in the form that was timed" in outcome.reason
     assert "median_us" not in outcome.columns
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    """Launches a function. The CPU's timer then works as a graph does: it keeps the launches, and replays those."""
+    capturing = []
+
+    def capture(timer, calls):
+        calls[0]()
+        capturing.append(launches := [])
+        for call in calls:
+            call()
+        capturing.pop()
+        return lambda: [kernel() for kernel in launches]
+
+    monkeypatch.setattr(ClockTimer, "_as_timed", capture)
+    return lambda kernel: capturing[-1].append(kernel) if capturing else kernel()
+
+
+def planning_write(launch):
+    """Each plan is a new tensor, as FlashInfer's are."""
+
+    @staged
+    def write(slots, **others):
+        plan = {}
+        return Staged(
+            lambda: launch(partial(baseline.kv_write, slots=plan["slots"], **others)),
+            lambda: plan.update(slots=slots.clone()),
+        )
+
+    return write
+
+
+def timed_on_the_cpu(write):
+    return run_case(make_case("kv_write", {}), write, timer="graph", device=torch.device("cpu"))
+
+
+def test_a_graph_with_an_old_plan_fails_unless_the_implementation_declines_replays(launch):
+    undeclared = timed_on_the_cpu(planning_write(launch))
+    assert (undeclared.status, undeclared.columns["occasion"]) == ("fail", "timed on new data")
+    declared = timed_on_the_cpu(supports(replays=0)(planning_write(launch)))
+    assert declared.status == "pass" and declared.columns["median_us"] > 0
+
+
+def test_declining_replays_excuses_no_graph_that_leaves_the_work_out(launch):
+    def only_eagerly(kernel):
+        eager = []
+        launch(lambda: eager.append(True))
+        return eager and kernel()
+
+    outcome = timed_on_the_cpu(supports(replays=0)(planning_write(only_eagerly)))
+    assert (outcome.status, outcome.columns["occasion"]) == ("fail", "timed")
 
 
 def event(name, start, end, stream=7):
