@@ -84,6 +84,7 @@ class Op:
     position: ClassVar[int] = 1000  # in lists of ops
     step_position: ClassVar[int] = 1000  # among a layer's calls, if it has `from_layer`
     plots: ClassVar[int] = 0  # how many of its charts `kvbench headline --plot` draws
+    tuned_axes: ClassVar[Sequence[str]] = ()  # an engine picks these, so `kvbench headline` takes each side's best
 
     def __init_subclass__(cls) -> None:
         if isinstance(cls.departures, Mapping):  # anything else is reported when the op is used

@@ -10,11 +10,13 @@ from kvbench.registry import built_in_ops
 from kvbench.report.chart import TEMPLATES
 from kvbench.report.comparison import Run, geometric_mean
 from kvbench.report.figures import COMPUTE_BOUND, families
+from kvbench.report.labels import axes_of, labels_of
 from kvbench.report.listing import Listing, figure
 from kvbench.report.rows import TIMERS
 
 _LEVEL_SHARE, _LEVEL_US = 0.03, 0.1
 _LARGE = 128 << 20
+_WORK = ["op", "workload", "seed", "cache"]
 
 
 def _span(values: "pd.Series[float]", middle: float, places: int) -> str:
@@ -37,17 +39,26 @@ def _rivals(theirs: pd.DataFrame, timer: str) -> pd.DataFrame:
     return theirs[(theirs["timer"] == timer) | ~captured]
 
 
+def _with_workloads(timed: pd.DataFrame, run: Run) -> pd.DataFrame:
+    """Cases that differ only in what an engine picks for itself, such as a page size, are one `workload`."""
+    timed = timed.assign(workload=timed["case_id"])
+    for op in built_in_ops().values():
+        if op.definition.tuned_axes and len(own := timed.index[timed["op"] == op.name]):
+            axes = axes_of(run.rows, own).drop(columns=list(op.definition.tuned_axes), errors="ignore")
+            timed.loc[own, "workload"] = labels_of(axes)
+    return timed
+
+
 def _against_engines(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
     """Each of our timings beside the fastest engine's."""
-    key = ["case_id", "seed", "cache"]
-    pairs = ours.merge(theirs[[*key, "timer", "median_us"]], on=key, suffixes=("", "_engine"))
+    pairs = ours.merge(theirs[[*_WORK, "timer", "median_us"]], on=_WORK, suffixes=("", "_engine"))
     pairs = pairs.assign(other_timer=pairs["timer"] != pairs["timer_engine"])
-    return pairs.sort_values(["median_us_engine", "other_timer"], kind="stable").drop_duplicates(key)
+    return pairs.sort_values(["median_us_engine", "other_timer"], kind="stable").drop_duplicates(_WORK)
 
 
 def headlines(run: Run) -> list[Listing]:
     """A table for each timer."""
-    timed = run.entries[run.entries["method"] != ""]
+    timed = _with_workloads(run.entries[run.entries["method"] != ""], run)
     ours, theirs = timed[timed["impl"] == "triton"], timed[timed["impl"].isin(peers())]
     return [
         _table(f"kvbench's kernels on {run.name}, {timer} timer", ours[ours["timer"] == timer], _rivals(theirs, timer))
@@ -58,7 +69,7 @@ def headlines(run: Run) -> list[Listing]:
 def _table(title: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> Listing:
     rows, mixed = [], False
     for op in (op for op in built_in_ops() if (ours["op"] == op).any()):
-        own = ours[ours["op"] == op]
+        own = ours[ours["op"] == op].sort_values("median_us", kind="stable").drop_duplicates(_WORK)
         pairs = _against_engines(own, theirs)
         time, rival = pairs["median_us"], pairs["median_us_engine"]
         level = time <= rival + (rival * _LEVEL_SHARE).clip(lower=_LEVEL_US)
@@ -74,6 +85,9 @@ def _table(title: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> Listing:
         "128 MiB moved up or else in the largest case; where arithmetic is the limit, against a matrix product. Ranges "
         "are in brackets."
     )
+    for name, *_ in rows:
+        if tuned := built_in_ops()[name].definition.tuned_axes:
+            note += f" In {name}, each side has its best {' and '.join(tuned)}."
     if mixed:
         note += " † The engine's time is CUPTI's, which leaves out its launch gaps."
     columns = ["level or ahead", "times as fast", "% of the ceiling"]

@@ -93,3 +93,21 @@ def test_a_run_is_resumed_only_with_its_own_timer(tmp_path):
     assert invoke(*command, "--timer", "isolated").exit_code == 0
     result = invoke(*command, "--resume")
     assert result.exit_code == 2 and "--timer isolated" in " ".join(result.stderr.split())
+
+
+def test_the_headline_gives_each_side_its_best_page_size(tmp_path):
+    row = next(row for row in published() if row["impl"] == "triton")
+    row = {name: row[name] for name in ("schema", "seed", "status", "reason", "device", "timer", "cache", "bytes")}
+
+    def timed(impl, microseconds, **axes):
+        case = make_case("paged_attention", axes)
+        named = {"case_id": case.id, "op": "paged_attention", "impl": impl}
+        times = dict.fromkeys(("median_us", "ci_low_us", "ci_high_us"), microseconds)
+        return row | named | times | {name: case.by_axis[name] for name in ("seqs", "block_size")}
+
+    ours = [timed("triton", 10, block_size=16), timed("triton", 8, block_size=256), timed("triton", 1, seqs=1)]
+    theirs = [timed("flashinfer", 30, block_size=16), timed("lmdeploy", 12, block_size=64)]
+    printed = invoke("headline", save(tmp_path / "a.csv", ours + theirs)).stdout
+    [line] = (line for line in printed.splitlines() if line.startswith("| paged"))
+    assert [cell.strip() for cell in line.split("|")[2:4]] == ["1 of 1", "1.50"]
+    assert "each side has its best block" in printed

@@ -49,6 +49,7 @@ class PagedAttention(Op):
     batches = ({"seqs": 5, "seq_len": 40}, {"seqs": 4, "seq_len": 700})
     most_effort = 1 << 27
     ordinary = (_ORDINARY,)
+    tuned_axes = ("block_size",)
     position = 11
     step_position = 3
 
