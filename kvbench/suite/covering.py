@@ -4,6 +4,7 @@ The libraries for this take constraints as predicates on partial rows, and know 
 values that are present but cannot matter.
 """
 
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations
@@ -45,6 +46,7 @@ class Covering:
             if len(axes) == len(rest):
                 self._open[rest] = (1 << len(self._items)) - 1 & ~sum(self._by_axis[name] for name in axes)
         self.too_large: list[Values] = []
+        self._chance = random.Random(space.op.name)
 
     def _mask(self, items: Iterable[Item]) -> int:
         return sum(filter(None, map(self._masks.get, items)))
@@ -112,6 +114,19 @@ class Covering:
                     break
         return case
 
+    def _varied(self, case: Values, wanted: Values, fits: Callable[[Facts], bool]) -> Values:
+        """Draw the axes that no open pair needs, so that the same number of cases holds more triples."""
+        space, facts = self._space, self._space.facts(case)
+        assert facts
+        gain, taken = self._gain(case, facts), space.hazard_axes | wanted.keys()
+        unneeded = [name for name in self._by_axis if name not in taken and case[name] == space.rest[name]]
+        for name in self._chance.sample(unneeded, len(unneeded)):
+            changed = case | dict([self._items[self._chance.choice(_bits(self._by_axis[name]))]])
+            new = space.shows(changed, wanted)
+            if new and fits(new) and new.idle <= facts.idle and self._gain(changed, new) >= gain:
+                case, facts = changed, new
+        return case
+
     def _backlog(self, axis: str) -> int:
         if self._strength == 1:
             return (self._open[()] & self._by_axis[axis]).bit_count()
@@ -148,6 +163,8 @@ class Covering:
             return alike and facts.effort <= most and facts.many_rows <= first.many_rows
 
         case = self._grown(example, wanted, fits)
+        if self._strength == 2:
+            case = self._varied(case, wanted, fits)
         self.credit(case)
         return case
 

@@ -21,6 +21,10 @@ def cases(depth, op=DOUBLE, **domain):
     return generate(space_of(op, domain, {}), depth, [*domain]).cases
 
 
+def models_of(op):
+    return OPS[op].definition.models.values()
+
+
 def tuples(found, size):
     return {frozenset(items) for case in found if case["tokens"] for items in combinations(case.items(), size)}
 
@@ -60,18 +64,34 @@ def test_each_model_meets_each_hazard():
             assert {case[name] for case in own} == set(op.axes[name].probes), (model, name)
 
 
+@pytest.mark.parametrize(("op", "feature"), [("moe_combine", "shared"), ("moe_route", "packed")])
+def test_an_option_is_on_in_many_more_cases_than_its_pairs_need(op, feature):
+    """A kernel takes another path for it, on which two more values may have to meet."""
+    found = cases("standard", OPS[op])
+    own_shapes = [case for case in found if not any(model.items() <= case.items() for model in models_of(op))]
+    assert sum(case[feature] for case in own_shapes) > len(own_shapes) / 3
+
+
+@pytest.mark.parametrize(
+    ("op", "axis"), [("kv_fill", "window"), ("paged_attention", "window"), ("rope_write", "rope_start")]
+)
+def test_an_offset_is_tried_at_one_and_at_odd_and_round_sizes(op, axis):
+    sizes = {case.by_axis[axis] or 0 for case in suite_of(op)}
+    assert 1 in sizes and any(size > 16 and size % 2 for size in sizes) and sizes & {32, 64, 128}
+
+
 def test_cheap_cases_come_first():
     found = suite_of("moe_permute")
     assert max(case.axes.tokens for case in found[:100]) < 65_537 == max(case.axes.tokens for case in found)
 
 
 def test_the_same_suite_in_every_process():
-    command = [sys.executable, "-m", "kvbench", "verify", "--op", "moe_permute", "--depth", "quick", "--dry-run"]
+    command = [sys.executable, "-m", "kvbench", "verify", "--op", "moe_permute", "--dry-run"]
     first, second = (
         subprocess.run(command, env=environment() | {"PYTHONHASHSEED": seed}, capture_output=True, check=True).stdout
         for seed in "12"
     )
-    assert first == second and first.count(b"moe_permute-") > 10
+    assert first == second and first.count(b"moe_permute-") > 100
 
 
 def test_random_cases_are_valid_new_repeatable_and_between_the_probes():

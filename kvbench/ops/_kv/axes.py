@@ -84,7 +84,7 @@ class RowsAndCache(KVAxes):
 
 
 class Sequences(KVAxes):
-    seqs: int = axis(3, "sequences", probes=[0, 1, 7, 33, 257, 65_537], kind="batch")
+    seqs: int = axis(3, "sequences", probes=[0, 1, 8, 33, 257, 65_537], kind="batch")
     seq_len: int = axis(37, "the longest sequence", probes=[0, 1, 16, 65, 300], kind="batch")
     lengths: Literal["equal", "ragged", "holes"] = axis(
         "ragged", "holes are empty sequences: first, in the middle and last", kind="hazard"

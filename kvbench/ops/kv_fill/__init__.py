@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class FillAxes(Sequences, RowsAndCache):
     layout: Literal[Layout, "shared"] = axis("hnd", LAYOUT, kind="hazard")
-    window: int | None = axis(None, "the attention window, sinks included", probes=[4, 32, 100], least=1)
+    window: int | None = axis(None, "the attention window, sinks included", probes=[1, 4, 32, 101, 257], least=1)
     sinks: int = axis(0, "first tokens that stay in the window", probes=[3, 16])
     table_width: int | None = axis(
         None, "entries a sequence; by default just enough", probes=[40], kind="hazard", least=1

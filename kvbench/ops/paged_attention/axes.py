@@ -12,10 +12,10 @@ _FLAT = ("positions", "sunken")
 
 
 class PagedAxes(KVAxes):
-    heads: int = axis(2, "KV heads", probes=[1, 3, 8], least=1)
+    heads: int = axis(2, "KV heads", probes=[1, 3, 8, 40], least=1)
     head_dim: int = axis(64, "head size", probes=[1, 8, 45, 80, 128, 256, 576], least=1, most=_WIDEST)
     v_head_dim: int | None = axis(
-        None, "V's head size, where it is not K's", probes=[7, 32, 320, 512], least=1, most=_WIDEST
+        None, "V's head size, where it is not K's", probes=[1, 7, 32, 45, 320, 512], least=1, most=_WIDEST
     )
     k_only: bool = axis(False, "V is the start of K's row, as in MLA")
     dtype: Float = axis("bf16", "of Q, the output and an unquantised cache")
@@ -23,7 +23,7 @@ class PagedAxes(KVAxes):
     rounding = "nearest"
 
     group: int = axis(4, "query heads for each KV head", probes=[1, 7, 16, 24, 71], least=1)
-    seqs: int = axis(3, "requests", probes=[0, 1, 7, 33, 65_537], kind="batch")
+    seqs: int = axis(3, "requests", probes=[0, 1, 8, 33, 65_537], kind="batch")
     seq_len: int = axis(70, "the most keys of a request", probes=[0, 1, 16, 17, 129, 1025, 100_003], kind="batch")
     lengths: Literal["equal", "ragged", "holes", "skewed"] = axis(
         "ragged", "holes are requests with no key; skewed is one request among others 128 times shorter", kind="hazard"
@@ -34,7 +34,7 @@ class PagedAxes(KVAxes):
     mixed: bool = axis(False, "requests have from no query up to q_len", kind="hazard")
     tree: Literal["none", "branching", "star"] = axis("none", "a request's queries are a draft tree", kind="variant")
     scale: float = axis(0.125, "multiplies q.k", probes=[1.0], least=1e-6, most=64.0)
-    window: int | None = axis(None, "keys that a query sees", probes=[1, 2, 16, 128, 1000], least=1, kind="variant")
+    window: int | None = axis(None, "keys that a query sees", probes=[1, 2, 16, 37, 128, 1000], least=1, kind="variant")
     softcap: float | None = axis(None, "bounds the scores", probes=[1.0, 50.0], least=0.01, most=1e4, kind="variant")
     alibi: bool = axis(False, "a bias that falls with distance", kind="variant")
     sinks: bool = axis(False, "one more logit in each head's denominator", kind="variant")

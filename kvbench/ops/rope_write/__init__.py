@@ -27,13 +27,13 @@ class RopeAxes(WriteAxes):
 
     group: int = axis(4, "query heads for each KV head", probes=[1, 7, 16, 128], least=1)
     rotary: int | None = axis(None, "elements that are rotated; none is all", probes=[2, 32, 64, 96, 192], least=2)
-    rope_start: int = axis(0, "the first that is", probes=[3, 64, 512])
+    rope_start: int = axis(0, "the first that is", probes=[1, 35, 64, 512])
     interleaved: bool = axis(False, "neighbours are paired, and not halves", kind="variant")
     norm: Literal["none", "both", "q", "k"] = axis("none", "which of Q and K are RMS-normed first", kind="variant")
     eps: float = axis(1e-6, "is added to the mean square", probes=[0.25], least=1e-12, most=1e3)
     wide_norm: bool = axis(False, "the norm's weights are fp32, and not of the rows' dtype")
     wide_table: bool = axis(True, "cos_sin is fp32, and not of the rows' dtype")
-    context: int = axis(300, "rows of cos_sin", probes=[1, 100_003], least=1)
+    context: int = axis(300, "rows of cos_sin", probes=[1, 256, 100_003], least=1)
     position_dtype: Literal["int64", "int32"] = axis("int64", "of the positions")
 
     @property

@@ -29,7 +29,7 @@ def _lengths(written: str) -> str:
 
 
 class TreeAxes(Axes):
-    requests: int = axis(3, "requests", probes=[0, 1, 9, 129, 1025, 65_537], kind="batch")
+    requests: int = axis(3, "requests", probes=[0, 1, 8, 129, 1025, 65_537], kind="batch")
     nodes: int = axis(17, "nodes of the largest tree", probes=[1, 4, 31, 32, 33, 64, 65, 129, 257], least=1, most=4096)
     spare_nodes: int = axis(0, "rows and columns of `tree` that no request uses", probes=[30], kind="hazard", most=4096)
     sizes: Literal["equal", "ragged", "holes"] = axis(
@@ -47,7 +47,7 @@ class TreeAxes(Axes):
     kv_lens: str = axis(
         "none", "every request's keys, such as `106 123`, in place of position and tail", parse=_lengths
     )
-    heads_per_kv: int = axis(4, "query heads a KV head", probes=[1, 3, 8, 16, 71], least=1)
+    heads_per_kv: int = axis(4, "query heads a KV head", probes=[1, 3, 8, 16, 71, 129], least=1)
     tile_q: int = axis(128, "rows a tile", probes=[1, 8, 24, 64, 257], least=1)
     tile_kv: int = axis(
         128, "keys a tile, before rounding up to a multiple of 32", probes=[1, 32, 72, 256, 257], least=1
