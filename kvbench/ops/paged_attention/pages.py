@@ -27,7 +27,7 @@ class Pages:
         self._numbers = (owned.flatten().cumsum(0) - 1).view_as(owned).expand_as(self._used)
         shuffled = tables.shuffled_with_ends(batch.blocks - case.first_block, round.number, round.random / "blocks")
         self.blocks = shuffled[: len(owner)] + case.first_block
-        self.request_of_row, self.query_of_row = tokens_of(self.lengths.queries)
+        self.request_of_row, _ = tokens_of(self.lengths.queries)
         self.owner_of_row = self.request_of_row * (not case.shared_prefix)
 
     def table(self) -> Tensor:
