@@ -27,7 +27,7 @@ from kvbench.sweep.cases import Case, Job, check_files, spelled
 from kvbench.sweep.config import checked_op
 from kvbench.sweep.impl_names import impl_named
 
-_FATES = {"pass": "passes", "unsupported": "is declined", "skipped": "is skipped", None: "cannot be tried"}
+_FATES = {"pass": "passes", "skipped": "is skipped", None: "cannot be tried"}
 # For the script of a case that ran without --timeout: a kernel may still be made to hang.
 _SCRIPT_SECONDS = 600.0
 
@@ -70,10 +70,16 @@ def _show(out: Console, row: Row) -> None:
 
 def _show_clues(out: Console, best: Case, clues: list[Clue]) -> None:
     listing = table("What matters", ["axis", "fails with", "but with", "it"])
-    for clue in clues:
+    for clue in (clue for clue in clues if clue.status != "unsupported"):
         cells = clue.axis, spelled(getattr(best.axes, clue.axis)), spelled(clue.other)
         listing.add_row(*map(text, (*cells, _FATES.get(clue.status, "fails in another way"))))
-    out.print(listing if clues else text("No axis matters: it fails on the plainest case."), "")
+    if listing.rows:
+        out.print(listing)
+    if declined := [clue.axis for clue in clues if clue.status == "unsupported"]:
+        out.print(text(f"Unknown, since the kernel declines the change: {', '.join(declined)}"))
+    if not clues:
+        out.print(text("No axis matters: it fails on the plainest case."))
+    out.print()
 
 
 class _Attempts:
