@@ -127,9 +127,11 @@ def coverage_of(fitted: Fitted, verdicts: Sequence[Verdict]) -> Coverage:
             if _holds(space, case, {name: case[name]}):
                 values[case[name]] = None
     missing: dict[str, list[str]] = {}
+    all_declined = {verdict.status for verdict in verdicts} - {"skipped"} == {"unsupported"}
     for words, wanted in _situations(op):
         holding = [verdict for verdict in verdicts if _holds(space, verdict.case, wanted)]
         if not any(verdict.status in _JUDGED for verdict in holding):
-            missing.setdefault(_why_not(fitted, wanted, holding), []).append(words)
+            reason = "declined" if all_declined and not holding else _why_not(fitted, wanted, holding)
+            missing.setdefault(reason, []).append(words)
     shown = {name: [*values] for name, values in domain.items() if values and len(op.axes[name].probes or ()) > 1}
     return Coverage(shown, len(covered), len(suite.pairs), missing, "the op has" if fitted.whole else "its domain has")

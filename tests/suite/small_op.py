@@ -98,3 +98,7 @@ def dies_once(x, out):
         os.mkdir("died")
         os.kill(os.getpid(), signal.SIGKILL)
     right(x, out)
+
+
+def declines_rows(rows):
+    raise Unsupported("never")

@@ -69,6 +69,12 @@ def test_a_kernel_that_passes_no_work_exits_3(kernel, beside):
     assert said.endswith(f"mine.py:{kernel} passed no case with work in it")
 
 
+def test_where_everything_is_declined_the_depth_is_not_blamed():
+    flags = "--op", "moe_combine", "--depth", "quick", "--device", "cpu", "--workers", 1
+    said = " ".join(invoke("verify", *flags, "--impl", "mine.py:declines_rows").stdout.split())
+    assert "DeepSeek-V3 at tokens 70 (declined)" in said and "at this depth" not in said
+
+
 def test_a_value_that_crashes_has_one_row_and_hides_no_other_fault():
     code, _, rows = run("verify", "dies_on_one_column")
     assert code == 1 and [row["width"] for row in having(rows, "crash")] == ["1"]
