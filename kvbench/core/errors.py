@@ -38,5 +38,8 @@ def out_of_memory(error: BaseException) -> bool:
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
     names = list(valid)
-    near = get_close_matches(name.lower(), names, n=1)
-    return f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(names)}"
+    if not (near := get_close_matches(name.lower(), names)):
+        return f"choose from {', '.join(names)}"
+    # Another name for the same thing tends to begin with the same word.
+    alike = [one for one in near if one.partition("_")[0] == name.lower().partition("_")[0]]
+    return f"did you mean {(alike or near)[0]!r}?"

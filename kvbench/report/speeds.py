@@ -22,6 +22,12 @@ def _time(row: Row) -> str:
     return words
 
 
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
 def _table(op: str, rows: Sequence[Row]) -> Table:
     by_case = defaultdict(list)
     for row in rows:
@@ -32,19 +38,19 @@ def _table(op: str, rows: Sequence[Row]) -> Table:
     title = f"{op} on {first.details.get('device')}, {' and '.join(sorted(states))} cache"
     if any(row.details["timer"] == "isolated" for row in rows):
         title += ", isolated"
-    listing = table(title, ["case", "impl"], ["µs", "GB/s", "% limit"])
-    listing.add_column("others, µs", overflow="fold", max_width=26)
+    listing = table(title, ["case", "impl"], ["µs", "GB/s", "% ceiling"])
+    if has_others := len(rows) > len(by_case):
+        listing.add_column("others, µs", overflow="fold", max_width=26)
     for (*_, state), (lead, *others) in by_case.items():
         words = [
             f"{name}={spelled(value)}" for name, value in lead.case.chosen.items() if name in varying or not varying
         ]
         if len(states) > 1:
             words.append(state)
-        figures = (f"{lead.details.get(column) or 0:,.0f}" for column in ("gb_per_s", "ceiling_pct"))
+        figures = (_figure(lead.details.get(column)) for column in ("gb_per_s", "ceiling_pct"))
         rivals = (f"{row.impl} {_time(row)}" for row in sorted(others, key=lambda row: row.details["median_us"]))
-        listing.add_row(
-            *map(text, (" ".join(words) or "defaults", lead.impl, _time(lead), *figures, ", ".join(rivals)))
-        )
+        cells = [" ".join(words) or "defaults", lead.impl, _time(lead), *figures]
+        listing.add_row(*map(text, [*cells, ", ".join(rivals)] if has_others else cells))
     return listing
 
 
@@ -54,7 +60,7 @@ def speeds(timed: Sequence[Row]) -> Iterator[RenderableType]:
         yield from (_table(op, [row for row in timed if row.case.op.name == op]), Text())
     if timed:
         yield text(
-            "% limit: the speed against a plain copy, fill or read of the same bytes, or a matrix product.", "dim"
+            "% ceiling: the speed against a plain copy, fill or read of the same bytes, or a matrix product.", "dim"
         )
     if flags := sorted({flag for row in timed for flag in row.details.get("flags", "").split("; ") if flag}):
         yield text(f"! {' or '.join(flags)}: see the flags column.", "yellow")

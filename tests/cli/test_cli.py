@@ -106,6 +106,7 @@ def test_bench_times_only_what_passed_and_never_the_interpreter(cli, tmp_path):
     timed = rows["torch"]
     assert timed["timer"] == ("cpu_clock" if DEVICE.type == "cpu" else "graph")
     assert 0 < float(timed["ci_low_us"]) <= float(timed["median_us"]) <= float(timed["ci_high_us"])
+    assert ("others, µs" in result.stdout) == (DEVICE.type != "cpu") and "% ceiling" in result.stdout
     assert int(timed["bytes"]) == 64 * (2 * 2 * 8 * 128 * 2 + 8)
     assert float(timed["gb_per_s"]) == pytest.approx(int(timed["bytes"]) / float(timed["median_us"]) / 1e3, rel=1e-4)
 
@@ -154,6 +155,8 @@ def test_an_existing_results_file_is_kept_unless_told(cli, tmp_path):
         ("merge c.yaml", "not a results file"),
         ("merge absent.csv", "cannot be read"),
         ("ops kv", "unknown op"),
+        ("verify defaults --op kv_write --set head_size=64", "did you mean 'head_dim'"),
+        ("verify defaults --op kv_write --set haeds=64", "did you mean 'heads'"),
     ],
 )
 def test_bad_usage_exits_2_with_the_cause(cli, tmp_path, line, cause):
@@ -167,7 +170,13 @@ def test_dry_run_lists_cases_and_ops_describes_them(cli, tmp_path):
     assert "3 cases, 3 rows" in listing and "Peak memory: about 107.1 GiB on a GPU" in listing
     assert not (tmp_path / "kvbench-runs").exists()
     assert "kv_gather" in cli("ops").stdout
-    assert "kv_write(key, value, k_cache, v_cache, slots, *, quant='none'" in cli("ops kv_write").stdout
+
+
+def test_ops_shows_the_arguments_and_then_the_sizes_before_the_hazards(cli):
+    shown = " ".join(cli("ops kv_write").stdout.split())
+    assert "kv_write(key, value, k_cache, v_cache, slots, *, quant='none'" in shown
+    assert "key input bf16 [token 17, head 8, dim 128]" in shown and "k_cache output bf16 [block 5," in shown
+    assert shown.index("heads 8") < shown.index("layout nhd") < shown.index("misalign false")
 
 
 @pytest.mark.parametrize(("module", "absent"), [("cli.app", "pydantic"), ("run.execute", "torch")])
