@@ -33,6 +33,7 @@ OTHER_MEANINGS = {
     "core/quant": {"group"},
     "replay/saving": {"dtype", "shape", "strides"},
     "report/": {"method"},  # a timer with its cache state
+    "report/catalogue": {"dtype", "shape"},  # headings: those of any tensor
     "report/causes": {"far", "layout"},  # words for a kind of hazard, sought in any op's axes and values
     "report/step_listing": {"layers"},  # a heading: how many of a model's make a call
     "run/global_state": {"dtype"},  # torch's default
