@@ -1,6 +1,5 @@
 """The flags of `verify` and `bench`, and what they ask for."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,9 +19,8 @@ from kvbench.sweep.plan import Plan, make_plan
 
 def results_path(out: str | Path | None, stem: str, may_exist: bool) -> Path:
     if out is None:
-        stem += f"-{datetime.now():%Y%m%d-%H%M%S}"
-        paths = (Path("kvbench-runs", f"{stem}{f'-{n}' if n else ''}.csv") for n in itertools.count())
-        return next(path for path in paths if not path.exists())
+        # Runs that start together choose their names before either has made its file.
+        return Path("kvbench-runs", f"{stem}-{datetime.now():%Y%m%d-%H%M%S-%f}.csv")
     if Path(out).is_dir():
         raise UsageError(f"--out {out} is a folder; name a file")
     if Path(out).exists() and not may_exist:
