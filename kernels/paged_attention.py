@@ -12,6 +12,7 @@ from triton.language.extra import cuda as tl_cuda
 from ._attention.attend import Scoring, attend
 from ._attention.merge import merge_splits, merging_for
 from ._attention.plan import Problem, choose_tiling, load_of
+from ._attention.registers import afresh
 from ._attention.results import (
     WORKSPACE_BYTES,
     Rows,
@@ -78,6 +79,9 @@ def _paged_attention(
             scoring,
             PLAN,
         )
+        if PLAN.few_registers:
+            query, head, live = owners_of(afresh(tl.arange(0, PLAN.rows)), queries, PLAN)
+            query += first_query
         if SCHEDULE.requests > 0:  # noqa: SIM102
             if splits > 1:
                 store_partial(scratch, state, live, PLAN)

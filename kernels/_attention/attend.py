@@ -8,6 +8,7 @@ import triton.language as tl
 from .._specs import Pointer
 from .cache import find_rows, read_planes, row_scales, shared_scale
 from .planes import interleave
+from .registers import await_product
 from .results import LOG2_E, finite
 from .trees import depth_of, sees
 
@@ -56,7 +57,10 @@ def _add_values(
         if scales is not None and SCALES_ROWS:
             rows = tl.fma(rows.to(tl.float32), scales[0][:, None], scales[1][:, None]).to(DTYPE)
         faded = output[plane] * fade[:, None]
-        planes += (tl.dot(weights.to(DTYPE), rows, faded, input_precision="ieee"),)  # type: ignore[assignment]
+        summed = tl.dot(weights.to(DTYPE), rows, faded, input_precision="ieee")
+        if PLAN.few_registers:
+            await_product(summed)
+        planes += (summed,)  # type: ignore[assignment]
     return zeros, planes
 
 
@@ -132,7 +136,8 @@ def _step(
     weights, fade = tl.exp2(score - base[:, None]), tl.exp2(peak - base)
     values = keys if PLAN.v_is_k else read_planes(v, cells, live, 0, PLAN.v_dim, PLAN.v_width, PLAN)
     sums = _add_values(sums, fade, weights, values, row_scales(v, cells, live, PLAN) if BY_ROW else None, PLAN)
-    return top, tl.fma(total, fade, tl.sum(weights, 1)), sums
+    total = tl.fma(total, fade[:, None], weights) if PLAN.sums_late else tl.fma(total, fade, tl.sum(weights, 1))
+    return top, total, sums
 
 
 @triton.jit
@@ -205,18 +210,23 @@ def attend(
     for _plane in tl.static_range(tl.constexpr(PLAN.planes)):
         planes += (tl.full((PLAN.rows, PLAN.v_width // PLAN.planes), 0.0, tl.float32),)  # type: ignore[assignment]
     sums = (total, planes)
+    if PLAN.sums_late:
+        total = tl.full((PLAN.rows, PLAN.keys), 0.0, tl.float32)
     if PLAN.masks_apart:
         clear_first = first + tl.cdiv(tl.maximum(common_first - first, 0), PLAN.keys) * PLAN.keys
         clear = tl.maximum(tl.minimum(common_end, end) - clear_first, 0) // PLAN.keys * PLAN.keys
         for start in range(clear_first, clear_first + clear, PLAN.keys):
             peak, total, sums = _step((peak, total, sums), loaded, cache, sight, None, scoring, start, None, PLAN)
-        for start in tl.range(first, end - clear, PLAN.keys, num_stages=1):  # too few steps to gain from a pipeline
+        EDGE: tl.constexpr = PLAN.at_the_edge
+        for start in tl.range(first, end - clear, EDGE.keys, num_stages=1):  # too few steps to gain from a pipeline
             edge = tl.where(start < clear_first, start, start + clear)
-            peak, total, sums = _step((peak, total, sums), loaded, cache, sight, tree, scoring, edge, end, PLAN)
+            peak, total, sums = _step((peak, total, sums), loaded, cache, sight, tree, scoring, edge, end, EDGE)
     else:
         for start in range(first, end, PLAN.keys):
             peak, total, sums = _step((peak, total, sums), loaded, cache, sight, None, scoring, start, end, PLAN)
 
+    if PLAN.sums_late:
+        total = tl.sum(total, 1)
     output = interleave(sums[1]) * shared_scale(v, head, PLAN)
     if PLAN.scaling == "minmax":
         output += sums[0][:, None]

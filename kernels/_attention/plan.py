@@ -1,6 +1,6 @@
 """Chooses the tiles of paged attention. They were tuned on an H100, for heads of 128 and for MLA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import torch
@@ -66,6 +66,15 @@ class Plan:
     v_is_k: bool
     shares_keys: bool  # there are more warps than rows for them, so two share each row's keys
     masks_apart: bool  # the steps that need no mask have a loop of their own
+    sums_late: bool  # each row's weights are added up after the last step, which spares the warps a barrier in each
+    few_registers: bool
+
+    @property
+    def at_the_edge(self) -> "Plan":
+        """For the steps with a mask, which take more registers."""
+        if not self.few_registers or self.keys == _SMALLEST_DOT:
+            return self
+        return replace(self, keys=self.keys // 2, pages=cdiv(self.pages, 2))
 
 
 class Tiling(NamedTuple):
@@ -204,6 +213,8 @@ def choose_tiling(problem: Problem, load: Load) -> Tiling:
         v_is_k=v_is_k,
         shares_keys=rows == 64 and team.warps == 8 and planes == 1,
         masks_apart=problem.tree or (rows >= 64 and tile_queries > 1),
+        sums_late=rows == _SMALLEST_DOT and v_width <= 128 and form.scaling in ("static", "affine"),
+        few_registers=team.registers is not None,
     )
     # Triton shares the stages between the table's loads and the loads that wait for those.
     return Tiling(plan, team.warps, 2 * ahead + 1, resident, team.registers)
