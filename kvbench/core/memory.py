@@ -75,6 +75,14 @@ def _allocate(size: int, sparse: bool, device: torch.device) -> Tensor:
     return torch.frombuffer(pages, dtype=torch.uint8)
 
 
+def moved_together(regions: dict[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    """Flat copies, made in one transfer: where workers share a GPU, every transfer waits for its turn."""
+    if not regions:
+        return {}
+    flat = [raw.reshape(-1) for raw in regions.values()]
+    return dict(zip(regions, torch.cat(flat).to(device).split([len(raw) for raw in flat]), strict=True))
+
+
 class Arena:
     """`copies` complete sets of a case's tensors on the device under test."""
 
@@ -108,8 +116,13 @@ class Arena:
         lists = [self._tensor(name, copy) for name in self.layout.operands[table].addresses_of]
         return torch.tensor([[piece.data_ptr() for piece in pieces] for pieces in lists])
 
+    def _apart_from(self, snapshot: Snapshot) -> list[str]:
+        """The regions on a GPU, if the snapshot is on the host, as a small case's is."""
+        return [name for name, raw in self._raw.items() if raw.is_cuda and snapshot.device.type == "cpu"]
+
     def load(self, snapshot: Snapshot) -> None:
-        for name, contents in snapshot.regions.items():
+        moved = moved_together({name: snapshot.regions[name] for name in self._apart_from(snapshot)}, self.device)
+        for name, contents in (snapshot.regions | moved).items():
             watched = self.watched(name).data  # unseen by torch's version counters, as another kernel's writes are
             watched.copy_(contents.to(self.device).view(watched.shape[1:]))
         for table in self._tables:
@@ -122,5 +135,9 @@ class Arena:
             loaded[table].copy_(self._addresses(table, copy))
         if self._pinned:  # the host's own reads wait for no kernel
             torch.cuda.synchronize(self.device)
-        regions = {name: self.watched(name)[copy].to(loaded.device, copy=True).reshape(-1) for name in self._raw}
+        moved = moved_together({name: self.watched(name)[copy] for name in self._apart_from(loaded)}, loaded.device)
+        regions = {
+            name: moved[name] if name in moved else self.watched(name)[copy].to(loaded.device, copy=True).reshape(-1)
+            for name in self._raw
+        }
         return Snapshot(self.layout, loaded.device, regions)
