@@ -154,6 +154,7 @@ def kv_gather(
     decline_unless(features["starts"] is None, "reads sequences from their first token")
     form, lengths, total = _Format(k_cache, features), cu_seq_lens.diff(), int(cu_seq_lens[-1])
     # An MLA cache is passed as V too, narrower: LMDeploy then copies K alone.
+    decline_unless(value is not None or k_cache.shape[3] > 1, "knows MLA by a V that is narrower than K")
     caches = k_cache, k_cache[..., :-1] if value is None else v_cache
     flatten: Callable[[], tuple[Tensor, Tensor]] = partial(
         flatten_kv_cache,
