@@ -46,14 +46,14 @@ def opened(browser, out, *paths):
 
 
 def test_a_page_says_when_it_lists_only_some_failures(tmp_path):
-    path = RESULTS / "h100-engines-generated.csv"
+    path = RESULTS / "h100-engines-fuzz.csv"
     failed = sum(row["status"] in BAD for row in published(path))
     invoke("report", path, "--out", tmp_path / "report.html")
     assert f"The first 500 of {failed:,};" in (tmp_path / "report.html").read_text()
 
 
 def test_the_published_results_in_a_browser(browser, tmp_path):
-    paths = RESULTS / "h100-isolated.csv", RESULTS / "h100-engines.csv", TWO_GPUS / "h200-sweep.csv"
+    paths = RESULTS / "h100-isolated.csv", RESULTS / "h100-engines-shrunk.csv", TWO_GPUS / "h200-sweep.csv"
     page = opened(browser, tmp_path / "report.html", *paths)
     failed = [row for path in paths for row in published(path) if row["status"] in BAD]
     text = page.inner_text("body")
@@ -63,8 +63,8 @@ def test_the_published_results_in_a_browser(browser, tmp_path):
     drawn = "[...document.querySelectorAll('svg')].map(chart => chart.textContent)"
     assert all("ceiling" in chart or "signal to noise" in chart for chart in page.evaluate(drawn))
     hints = page.evaluate("[...document.querySelectorAll('svg title')].map(title => title.textContent)")
-    assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 94.50 µs"} <= set(hints)
-    assert "nvfp4: 20.3 dB, 60.09 µs, 1,152 bytes a token" in hints
+    assert {"triton tokens=32768: 68.39 µs", "triton tokens=32768: 94.66 µs"} <= set(hints)
+    assert "nvfp4: 20.3 dB, 59.99 µs, 1,152 bytes a token" in hints
 
 
 def test_the_page_opens_with_its_summary_and_folds_the_plots_away(browser, tmp_path):
