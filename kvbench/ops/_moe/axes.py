@@ -36,7 +36,7 @@ class GateAxes(RoutingAxes):
     )
     bias_dtype: Float = axis("fp32", "of the bias")
     groups: int = axis(1, "sigmoid_topk's or softmax_topk's groups of experts", probes=[2, 3, 8], least=1)
-    top_groups: int = axis(1, "groups that a token may pick from", probes=[2, 4], least=1)
+    top_groups: int = axis(1, "groups that a token may pick from", probes=[2, 4, 7], least=1)
     values: _Values = axis("normal", "the pattern of the logits", kind="hazard")
     ties: Literal["any", "lowest"] = axis("any", "which of two equal experts may be picked", probes=[], kind="judging")
     strides: Literal["dense", "padded", "far"] = axis(
