@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 CPU = torch.device("cpu")
+# A value takes 16 bytes while it is drawn, so a large tensor is drawn in pieces.
+_VALUES_A_PIECE = 1 << 26
 
 
 def _signed(word: int) -> int:
@@ -31,12 +33,15 @@ class Random:
     def __truediv__(self, part: object) -> "Random":
         return Random(f"{self.name}/{part}")
 
-    def words(self, count: int, device: torch.device = CPU) -> Tensor:
+    def _words(self, first: int, count: int, device: torch.device) -> Tensor:
         start = _signed(int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:8], "little"))
-        words = torch.arange(count, device=device).mul_(_signed(0x9E3779B97F4A7C15)).add_(start)
+        words = torch.arange(first, first + count, device=device).mul_(_signed(0x9E3779B97F4A7C15)).add_(start)
         _fold(words, 30).mul_(_signed(0xBF58476D1CE4E5B9))
         _fold(words, 27).mul_(_signed(0x94D049BB133111EB))
         return _fold(words, 31)
+
+    def words(self, count: int, device: torch.device = CPU) -> Tensor:
+        return self._words(0, count, device)
 
     def bytes(self, count: int, device: torch.device = CPU) -> Tensor:
         return self.words(count // 8 + 1, device).view(torch.uint8)[:count]
@@ -60,6 +65,9 @@ class Random:
 
     def normal(self, shape: Sequence[int], device: torch.device = CPU) -> Tensor:
         """Bell-shaped fp32 with deviation 1, within ±3.5: the sum of four uniforms, which needs no libm."""
-        count = math.prod(shape)
-        parts = self.words(count + 1, device).view(torch.int16).reshape(-1, 4)[:count]
-        return ((parts.sum(1, dtype=torch.int32) + 2).float() * (3**0.5 / 65536)).reshape(tuple(shape))
+        values = torch.empty(math.prod(shape), dtype=torch.float32, device=device)
+        for first in range(0, len(values), _VALUES_A_PIECE):
+            piece = values[first : first + _VALUES_A_PIECE]
+            parts = self._words(first, len(piece), device).view(torch.int16).view(-1, 4)
+            piece.copy_(parts.sum(1, dtype=torch.int32) + 2)
+        return values.mul_(3**0.5 / 65536).view(tuple(shape))

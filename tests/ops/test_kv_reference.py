@@ -156,6 +156,12 @@ def test_random_words_are_splitmix64():
     assert [word & mask for word in Random("x").words(5).tolist()] == wanted
 
 
+def test_values_that_are_drawn_in_pieces_are_the_same(monkeypatch):
+    whole = Random("x").normal((5, 7))
+    monkeypatch.setattr("kvbench.core.random._VALUES_A_PIECE", 8)
+    assert Random("x").normal((5, 7)).equal(whole)
+
+
 def test_case_ids_and_data_never_change():
     assert make_case("kv_write", {"tokens": 5}).id == "kv_write-1d0a10d038"
     assert make_case("kv_write", {"tokens": 5, "heads": 8}).id == "kv_write-1d0a10d038"

@@ -68,7 +68,8 @@ class MoECombine(Op):
         operands = operands_in(self.arguments(case))
         rows, summed = operands.pop("rows"), case.tokens * case.top_k - case.remote_picks
         traffic = summed * case.hidden * rows.itemsize + sum(operand.bytes for operand in operands.values())
-        return Cost(traffic, reference_bytes=(24 * case.rows + 64 * case.tokens + 64) * case.hidden)
+        drawing = 24 if case.values == "extremes" else 4  # bytes an element of the rows
+        return Cost(traffic, reference_bytes=(drawing * case.rows + 64 * case.tokens + 64) * case.hidden)
 
     def fill(self, case: CombineAxes, tensors: Mapping[str, Any], round: Round) -> None:
         from kvbench.ops.moe_combine.inputs import fill

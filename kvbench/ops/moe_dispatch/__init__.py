@@ -77,7 +77,10 @@ class MoEDispatch(Op):
         operands, moved = operands_in(self.arguments(case)), case.tokens * case.top_k - case.remote_picks
         row = sum(operand.shape[1] * operand.itemsize for operand in operands.values() if operand.written)
         read = min(moved, case.tokens) * case.hidden * operands["x"].itemsize + case.pick_to_row.bytes
-        return Cost(read + moved * row, reference_bytes=64 * (case.rows + 1) * case.groups * case.group)
+        # Tokens are drawn and quantised in float64, but plain rows are compared as they are.
+        judging = 64 if case.quant != "none" else 2 + 4 * operands["x"].itemsize
+        reference = (64 * (case.tokens + 1) + judging * case.rows) * case.groups * case.group
+        return Cost(read + moved * row, reference_bytes=reference)
 
     def fill(self, case: DispatchAxes, tensors: Mapping[str, Any], round: Round) -> None:
         from kvbench.ops.moe_dispatch.inputs import fill
