@@ -17,9 +17,9 @@ BATCHES = ({"tokens": 5}, {"tokens": 70})
 
 
 class RowAxes(Axes):
-    tokens: int = axis(17, "tokens", probes=[0, 1, 4, 65, 256, 300, 1025, 65_537], kind="batch")
+    tokens: int = axis(17, "tokens", probes=[0, 1, 4, 65, 256, 300, 1025, 2048, 65_537], kind="batch")
     top_k: int = axis(4, "picks a token", probes=[1, 2, 3, 8, 22, 32], least=1, most=32)
-    hidden: int = axis(256, "a row's length", probes=[1, 8, 45, 1000, 1025, 1152, 2880, 7168], least=1)
+    hidden: int = axis(256, "a row's length", probes=[1, 8, 45, 1000, 1025, 1152, 2880, 4099, 7168], least=1)
     dtype: Float = axis("bf16", "of the tokens")
     remote: Literal["none", "some", "all"] = axis(
         "none", "picks that are -1, as their expert is elsewhere; with some, one token has none at all", kind="hazard"
