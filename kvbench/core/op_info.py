@@ -186,6 +186,13 @@ class OpInfo:
             with self.own_code(self.definition.effort):
                 raise
 
+    def idle_axes(self, case: Axes) -> set[str]:
+        try:
+            return set(case.idle_axes())
+        except Exception:
+            with self.own_code(case.idle_axes):
+                raise
+
     def has_work(self, case: Axes) -> bool:
         try:
             empty = case.is_empty()

@@ -94,13 +94,13 @@ class Covering:
         """Change one axis at a time, for as long as the case covers more."""
         space, facts = self._space, self._space.facts(case)
         assert facts
-        gain, most_hazards = self._gain(case, facts), max(self._most_hazards, space.hazards_in(case))
+        gain, live, hazards = self._gain(case, facts), self._live(case, facts), space.hazards_in(case)
+        most_hazards = max(self._most_hazards, hazards)
         # Axes with many open tuples go first, since only a few hazards find room.
         axes = sorted((name for name in self._by_axis if name not in wanted), key=self._backlog, reverse=True)
         for name in axes * 2:
-            if name in space.hazard_axes and case[name] == space.rest[name] and space.hazards_in(case) >= most_hazards:
+            if name in space.hazard_axes and case[name] == space.rest[name] and hazards >= most_hazards:
                 continue
-            live = self._live(case, facts)
             others, own = live & ~self._by_axis[name], live & self._by_axis[name]
             least = self._promise(own.bit_length() - 1, others) if own else 0
             promises = [(self._promise(number, others), -number) for number in _bits(self._by_axis[name])]
@@ -110,7 +110,7 @@ class Covering:
                 changed = case | dict([self._items[-number]])
                 new = space.shows(changed, wanted)
                 if new and fits(new) and (more := self._gain(changed, new)) > gain:
-                    case, facts, gain = changed, new, more
+                    case, gain, live, hazards = changed, more, self._live(changed, new), space.hazards_in(changed)
                     break
         return case
 

@@ -92,9 +92,8 @@ class Space:
         except (ValueError, UsageError):
             return None
         outline = self.op.outline(axes)
-        with self.op.own_code(axes.idle_axes):
-            idle, empty = set(axes.idle_axes()), axes.is_empty()
-        if empty := empty or any(0 in operand.shape for operand in outline.values()):
+        idle, empty = self.op.idle_axes(axes), not self.op.has_work(axes)
+        if empty:
             idle |= self._idle_when_empty(case)
         if axes.misalign:
             idle.add("misaligned_tensor")

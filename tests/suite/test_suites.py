@@ -11,6 +11,8 @@ from conftest import DEVICE
 from helpers import OPS, cases_of, run_each
 from sheets import RESULTS, published
 
+from kvbench.core.tensors import operands_in
+from kvbench.run.case_run import lay_out
 from kvbench.run.find import find
 from kvbench.selftest.examine import suite_of
 from kvbench.suite.space import MOST_ON_A_CPU
@@ -67,6 +69,19 @@ def test_built_in_implementations_pass_the_listed_cases(config, part):
 @pytest.mark.parametrize("config", ["quick", *sorted(TIMED)])
 def test_every_op_is_in(config):
     assert {case.op.name for case in cases_of(config)} == set(OPS)
+
+
+def test_every_timed_case_fits_an_h100():
+    assert max(lay_out(case).peak_bytes(on_gpu=True) for case in cases_of("sweep")) < 79 << 30
+
+
+def test_the_outline_of_kv_copy_has_the_shapes_of_its_arguments():
+    op = OPS["kv_copy"]
+    for case in op.samples:
+        outline, operands = op.outline(case), operands_in(op.arguments(case))
+        assert [(name, one.shape, one.host) for name, one in outline.items()] == [
+            (name, operands[name].shape, operands[name].host) for name in operands
+        ]
 
 
 def test_tensorrt_llm_has_ten_fill_cases():

@@ -7,14 +7,19 @@ from kvbench.core.declare import Unsupported
 from kvbench.core.faults import Fault
 from kvbench.core.model_config import ModelAxes, ModelConfig
 from kvbench.core.op import INDEX_BYTES, Cost, Op, Round
-from kvbench.core.tensors import DTYPES, tensor
+from kvbench.core.tensors import DTYPES, Operand, tensor
 from kvbench.ops._kv.op import cache_shape_of
 from kvbench.ops.kv_copy.axes import CopyAxes
-from kvbench.ops.kv_copy.pools import pools_of
+from kvbench.ops.kv_copy.pools import outline_of_pools, pools_of
 
 if TYPE_CHECKING:
     from kvbench.core.call import Call
     from kvbench.core.given import Given
+
+
+def _list_of(case: CopyAxes) -> dict[str, Operand]:
+    pairs = {"pairs": tensor(case.index_dtype, dense=True, pair=case.moves, end=2)}
+    return pairs if case.counted == "none" else pairs | {"count": tensor("int32", entry=1)}
 
 
 class KVCopy(Op):
@@ -35,9 +40,10 @@ class KVCopy(Op):
     position = 16
 
     def arguments(self, case: CopyAxes) -> dict[str, Any]:
-        pairs = tensor(case.index_dtype, dense=True, pair=case.moves, end=2)
-        count = {} if case.counted == "none" else {"count": tensor("int32", entry=1)}
-        return {**pools_of(case), "pairs": pairs, **count, "by_slot": case.by_slot, "k_only": case.k_only}
+        return {**pools_of(case), **_list_of(case), "by_slot": case.by_slot, "k_only": case.k_only}
+
+    def outline(self, case: CopyAxes) -> dict[str, Operand]:
+        return outline_of_pools(case) | _list_of(case)
 
     def cost(self, case: CopyAxes) -> Cost:
         """A source is read once, however many targets it has."""

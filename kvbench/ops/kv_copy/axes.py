@@ -42,6 +42,9 @@ class CopyAxes(Axes):
     def page(self, end: str) -> int:
         return self.block_size if end == "src" else self.dst_block_size or self.block_size
 
+    def on_host(self, end: str) -> bool:
+        return self.ends == ("from_host" if end == "src" else "to_host")
+
     def blocks(self, end: str) -> int:
         """Two pools differ in length. Each has blocks that no pair names, where a stray write shows."""
         named = self.moves * (2 if self.ends == "one_pool" else 1)
