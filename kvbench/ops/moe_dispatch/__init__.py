@@ -79,7 +79,7 @@ class MoEDispatch(Op):
         read = min(moved, case.tokens) * case.hidden * operands["x"].itemsize + case.pick_to_row.bytes
         # Tokens are drawn and quantised in float64, but plain rows are compared as they are.
         judging = 64 if case.quant != "none" else 2 + 4 * operands["x"].itemsize
-        reference = (64 * (case.tokens + 1) + judging * case.rows) * case.groups * case.group
+        reference = (64 * (case.tokens + 1) + judging * case.rows) * case.groups * min(case.group, case.hidden)
         return Cost(read + moved * row, reference_bytes=reference)
 
     def fill(self, case: DispatchAxes, tensors: Mapping[str, Any], round: Round) -> None:
