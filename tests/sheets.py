@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import tarfile
+import tempfile
 from pathlib import Path
 
 from typer.testing import CliRunner
@@ -10,9 +12,19 @@ from typer.testing import CliRunner
 from kvbench.cli.app import app
 
 RESULTS = Path(__file__).parents[1] / "results"
-TWO_GPUS = RESULTS / "two-gpus"
 RELEASED = Path(__file__).parent / "released"  # files as releases wrote them, which must always open
 HOSTILE = ["=1+1", 'a,"b";=c', "@a|b\\|`c`", "[red]x[/red]", "<img src=x>&lt;", "[a](b)*c*_d_~~e~~"]
+_SCRATCH = tempfile.TemporaryDirectory(prefix="kvbench-tests-")
+
+
+def unpacked(name):
+    with tarfile.open(RELEASED / f"b3ff9fa-{name}.tar.xz") as archive:
+        archive.extractall(_SCRATCH.name, filter="data")
+    return Path(_SCRATCH.name, name)
+
+
+# Real rows of two GPUs that stay as they are, whatever is measured later.
+TWO_GPUS = unpacked("results")
 
 
 def invoke(*arguments):

@@ -3,7 +3,6 @@
 import csv
 import json
 import math
-import tarfile
 from collections import defaultdict
 
 import pytest
@@ -11,7 +10,7 @@ import surface
 from conftest import DEVICE
 from digest import digest_of
 from helpers import OPS, cases_of, first_inputs, read_rows, run
-from sheets import RELEASED, invoke
+from sheets import RELEASED, TWO_GPUS, invoke, unpacked
 
 from kvbench.core.op_info import choices_of
 from kvbench.report.stored import stored_rows
@@ -27,12 +26,6 @@ OFFLINE = [config for config in PINNED if config != "encoder_models"]
 MOST_BYTES = math.inf if DEVICE.type == "cuda" else 8 << 20
 
 
-def unpacked(name, folder):
-    with tarfile.open(RELEASED / f"b3ff9fa-{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder / name
-
-
 @pytest.mark.parametrize("config", OFFLINE)
 def test_a_bundled_case_keeps_its_id_and_its_first_inputs(config):
     cases = {case.id: case for case in cases_of(config)}
@@ -46,21 +39,20 @@ def test_a_bundled_case_keeps_its_id_and_its_first_inputs(config):
         assert (digest_of(released), traffic) == (row["inputs"], int(row["bytes"])), case
 
 
-def test_the_released_configs_name_the_same_cases(tmp_path, monkeypatch):
+def test_the_released_configs_name_the_same_cases(monkeypatch):
     monkeypatch.setattr(OPS["encoder"].definition.Case, "check_files", lambda _: None)  # it would download the models
-    folder = unpacked("configs", tmp_path)
+    folder = unpacked("configs")
     for config, rows in PINNED.items():
         ids = [row["case_id"] for row in rows]
         assert [job.case.id for job in make_plan([folder / f"{config}.yaml"]).jobs] == ids
         assert {job.case.id for job in make_plan([bundled(config)]).jobs} >= set(ids)
 
 
-def test_the_released_results_open_whole(tmp_path):
-    folder = unpacked("results", tmp_path)
-    for path in folder.glob("**/*.csv"):
+def test_the_released_results_open_whole():
+    for path in TWO_GPUS.glob("**/*.csv"):
         found = [(row.case.id, row.impl, row.status, row.reason) for row in stored_rows(path, pytest.fail)]
         assert found == [(row["case_id"], row["impl"], row["status"], row["reason"].strip()) for row in read_rows(path)]
-    runs = folder / "h200-sweep.csv", folder / "again/h200-sweep.csv"
+    runs = TWO_GPUS / "h200-sweep.csv", TWO_GPUS / "again/h200-sweep.csv"
     assert "207 same" in invoke("compare", *runs, "--impl", "triton", "--fail-slower", "5%").stdout
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from helpers import OPS
 from pandas.testing import assert_frame_equal
-from sheets import RESULTS, TWO_GPUS, published, save, table_of, text_of, with_commas
+from sheets import RESULTS, published, save, table_of, text_of, with_commas
 
 from kvbench.core.errors import UsageError
 from kvbench.report.reading import read_results
@@ -13,6 +13,7 @@ from kvbench.report.stored import case_of
 from kvbench.report.writing import ResultsFile
 from kvbench.sweep.cases import make_case
 
+PUBLISHED = sorted(path for path in RESULTS.rglob("*.csv") if path.parent.name != "accuracy")
 ROWS = published()[::45]
 TABLE = table_of(ROWS)
 
@@ -23,7 +24,7 @@ def read(tmp_path, content, warn=pytest.fail):
     return read_results(path, warn)
 
 
-@pytest.mark.parametrize("path", sorted([*RESULTS.glob("*.csv"), *TWO_GPUS.glob("*.csv")]), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PUBLISHED, ids=lambda path: str(path.relative_to(RESULTS)))
 def test_every_published_file_opens_whole(path):
     rows = read_results(path, pytest.fail)
     assert [case_of(row, OPS[row["op"]]).id for row in rows.to_dict("records")] == [

@@ -5,7 +5,8 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
-from helpers import OPS, ROOT, invoke, read_rows
+from helpers import OPS, invoke, read_rows
+from sheets import TWO_GPUS
 
 from kvbench.core.errors import UsageError
 from kvbench.report.junit import write_junit
@@ -104,8 +105,8 @@ def test_merge_reports_gaps_and_doubles(tmp_path, files, code, count, words):
     assert invoke("merge", tmp_path / "shards", "--out", tmp_path / "all.csv").exit_code == 2
 
 
-def test_merge_keeps_every_cell_of_the_published_files(tmp_path):
-    files = [ROOT / "results/two-gpus" / name for name in ("h200-repeat.csv", "h200-cupti.csv")]
+def test_merge_keeps_every_cell_of_stored_files(tmp_path):
+    files = [TWO_GPUS / name for name in ("h200-repeat.csv", "h200-cupti.csv")]
     assert invoke("merge", *files, "--out", tmp_path / "all.csv").exit_code == 0
     merged = read_rows(tmp_path / "all.csv")
     for row, kept in zip((row for file in files for row in read_rows(file)), merged, strict=True):
