@@ -69,7 +69,7 @@ def _print(found: Findings, remarks: list[str], form: str) -> None:
         typer.echo("\n".join([for_markdown(listing(found)), *(f"{escaped(line)}\n" for line in remarks)]), nl=False)
         return
     out = console()
-    for part in (for_terminal(listing(found)), *map(text, remarks)):
+    for part in (for_terminal(listing(found), out.width), *map(text, remarks)):
         out.print(part)
 
 

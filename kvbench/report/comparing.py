@@ -101,11 +101,12 @@ def _answer(comparison: Comparison, conclusion: Conclusion, gate: bool) -> Answe
 
 
 def _print(parts: Iterable[Answer | Listing], form: str) -> None:
+    out = console()
     for part in parts:
         if form == "markdown":
             typer.echo(answer_for_markdown(part) if isinstance(part, Answer) else for_markdown(part))
         else:
-            console().print(answer_for_terminal(part) if isinstance(part, Answer) else for_terminal(part))
+            out.print(answer_for_terminal(part) if isinstance(part, Answer) else for_terminal(part, out.width))
 
 
 def _print_closing(conclusion: Conclusion, form: str) -> None:

@@ -38,12 +38,28 @@ def shortened(words: str, most: int) -> str:
     return words if len(words) <= most else words[: most - 1] + "…"
 
 
-def for_terminal(listing: Listing) -> RenderableType:
-    made = table(listing.title, listing.left, listing.right)
-    made.collapse_padding = True
-    for row in listing.rows:
-        made.add_row(*(text(cell, _STYLES.get(cell, "")) for cell in row))
-    return Group(made, text(listing.note, "dim"), Text()) if listing.note else Group(made, Text())
+def _columns_that_fit(listing: Listing, width: int) -> list[list[int]]:
+    """The columns of figures, for one table after another. A terminal folds words, but would shorten figures."""
+    widths = [max(map(len, column)) + 2 for column in zip([*listing.left, *listing.right], *listing.rows, strict=True)]
+    room = width - min(sum(widths[: len(listing.left)]), width // 3)
+    parts: list[list[int]] = [[]]
+    for column in range(len(listing.left), len(widths)):
+        if parts[-1] and sum(widths[one] for one in (*parts[-1], column)) > room:
+            parts.append([])
+        parts[-1].append(column)
+    return parts
+
+
+def for_terminal(listing: Listing, width: int) -> RenderableType:
+    header, words = [*listing.left, *listing.right], range(len(listing.left))
+    shown: list[RenderableType] = []
+    for figures in _columns_that_fit(listing, width):
+        made = table("" if shown else listing.title, listing.left, [header[column] for column in figures])
+        made.collapse_padding = True
+        for row in listing.rows:
+            made.add_row(*(text(row[column], _STYLES.get(row[column], "")) for column in (*words, *figures)))
+        shown += [Text(), made] if shown else [made]
+    return Group(*shown, text(listing.note, "dim"), Text()) if listing.note else Group(*shown, Text())
 
 
 def some(words: Sequence[str], most: int) -> str:

@@ -84,22 +84,7 @@ def totals_by_device(steps: Sequence[StepTable]) -> Iterator[Listing]:
             yield Listing(title, ["impl"], [step.device for step in whole], rows, LEFT_OUT)
 
 
-def _cut_to(listing: Listing, width: int) -> Iterator[Listing]:
-    """The columns that do not fit go on in another table, since a terminal would shorten their figures."""
-    columns = list(zip([*listing.left, *listing.right], *listing.rows, strict=True))
-    names, *figures = columns
-    room = width - min(max(map(len, names)), width // 2)
-    parts: list[list[tuple[str, ...]]] = [[]]
-    for column in figures:
-        if parts[-1] and sum(max(map(len, one)) + 2 for one in (*parts[-1], column)) > room:
-            parts.append([])
-        parts[-1].append(column)
-    for part in parts:
-        header, *rows = zip(names, *part, strict=True)
-        yield replace(listing, title="", right=header[1:], rows=rows, note="")
-
-
 def for_a_terminal(step: StepTable, width: int) -> RenderableType:
     listing = listing_of(step)
-    tables = map(for_terminal, _cut_to(listing, width))
-    return Group(Text(), text(listing.title, "bold"), *tables, *map(text, notes_of(step)))
+    figures = for_terminal(replace(listing, title="", note=""), width)
+    return Group(Text(), text(listing.title, "bold"), figures, *map(text, notes_of(step)))

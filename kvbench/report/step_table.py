@@ -3,16 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kvbench.core.loading import split_target
+from kvbench.engines import peers
 from kvbench.report.rows import BAD, STEP_TEXTS, STEP_WHOLES
 from kvbench.sweep.step import SEPARATOR
 
 Cells = Mapping[Any, Any]  # a row, by column; an empty cell is absent, "" or None
 
 COLUMNS = (*STEP_TEXTS, *STEP_WHOLES, "device", "plan", "median_us", "ceiling_us", "timer", "flags", "sanitizer")
+BEST_ENGINE = "best engine"
 _WITHOUT_A_TIME = {"unsupported": "declined", "skipped": "skipped", "pass": "not timed"}
 
 
@@ -53,7 +55,7 @@ class StepTable:
     @property
     def impls(self) -> list[str]:
         names = dict.fromkeys(impl for line in self.lines for impl in line.times)
-        return sorted(names, key=lambda impl: impl != "triton")
+        return sorted(names, key=lambda impl: (impl != "triton", impl != BEST_ENGINE))
 
     def total(self, impl: str) -> Time | None:
         """None unless the implementation has a time on every line."""
@@ -103,12 +105,26 @@ def _line(name: str, rows: Sequence[Cells]) -> Line:
     return Line(name, layers, times, layers * min(ceilings) if ceilings else None)
 
 
+def _with_the_best_engine(lines: list[Line]) -> list[Line]:
+    """Few engines have every op, and none is the fastest at all, so their own totals would flatter a kernel."""
+    engines = {impl for line in lines for impl in line.times} & set(peers())
+    if len(engines) < 2:
+        return lines
+
+    def best(line: Line) -> Time:
+        timed = (time for impl, time in line.times.items() if impl in engines and time.us)
+        return min(timed, key=lambda time: time.us or 0, default=Time(why="none"))
+
+    return [replace(line, times=line.times | {BEST_ENGINE: best(line)}) for line in lines]
+
+
 def _entries(row: Cells, column: str) -> list[str]:
     return row[column].split(SEPARATOR) if row.get(column) else []
 
 
 def _table(rows: Sequence[Cells], setting: str, timer: str) -> StepTable:
     first, of_cache = rows[0], next((row for row in rows if row.get("step_kv_bytes")), {})
+    lines = [_line(name, [row for row in rows if row["step_line"] == name]) for name in _entries(first, "step_lines")]
     return StepTable(
         model=first.get("step_model") or "",
         tp=int(first.get("step_tp") or 1),
@@ -116,9 +132,7 @@ def _table(rows: Sequence[Cells], setting: str, timer: str) -> StepTable:
         setting=setting,
         device=first.get("device") or "",
         timer=timer,
-        lines=[
-            _line(name, [row for row in rows if row["step_line"] == name]) for name in _entries(first, "step_lines")
-        ],
+        lines=_with_the_best_engine(lines),
         gaps=_entries(first, "step_gaps"),
         remarks=_entries(first, "step_remarks"),
         kv_bytes=of_cache.get("step_kv_bytes"),

@@ -4,6 +4,7 @@ import io
 
 import pytest
 from rich.console import Console
+from sheets import RESULTS, invoke
 
 from kvbench.report.step_listing import for_a_terminal, listing_of, totals_by_device
 from kvbench.report.step_table import step_tables
@@ -35,6 +36,15 @@ def test_only_an_implementation_with_every_op_has_a_total():
         ["paged_attention", "4", "20.00", "no row", "4.00"],
         ["total", "", "40.00", "no total", "14.00"],
     ]
+
+
+def test_the_best_engine_of_each_line_adds_up_where_no_engine_has_a_total():
+    writes = [row("rope_write", impl, us) for impl, us in (("vllm", 3.0), ("sglang", 2.5), ("torch", 1.0))]
+    attention = [row("paged_attention", "xqa", 4.0), row("paged_attention", "vllm_fa3", 1.0, status="fail")]
+    listing = listed([*writes, *attention, *ours()])
+    assert listing.right[1:3] == ["triton", "best engine"]
+    assert [line[3] for line in listing.rows] == ["25.00", "16.00", "41.00"]
+    assert [line[3] for line in listed([*writes, *ours()]).rows] == ["25.00", "none", "no total"]
 
 
 @pytest.mark.parametrize(
@@ -83,3 +93,9 @@ def test_a_narrow_terminal_shortens_no_figure():
     console = Console(file=(printed := io.StringIO()), width=50)
     console.print(for_a_terminal(table, console.width))
     assert all(f"10,0{number}0" in printed.getvalue() for number in range(9))
+
+
+def test_compare_shortens_no_cell_of_the_published_steps():
+    path = RESULTS / "step/h100-gpt-oss-120b.csv"
+    steps = invoke("compare", path, path).stdout.partition("\nRuns")[0]
+    assert "paged_attention, full" in steps and "vllm_fa3_planned" in steps and "…" not in steps
