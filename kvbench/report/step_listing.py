@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from kvbench.report.listing import Listing, for_terminal, microseconds
-from kvbench.report.step_table import StepTable, Time
+from kvbench.report.step_table import BEST_ENGINE, StepTable, Time
 from kvbench.report.terminal import text
 
 LEFT_OUT = "Matrix products and communication are left out, as is every op not listed: this is not a whole step's time."
@@ -54,20 +54,19 @@ def notes_of(step: StepTable) -> Iterator[str]:
 
 
 def listing_of(step: StepTable) -> Listing:
-    rows = [
-        [
-            line.name,
-            str(line.layers or ""),
-            *(_cell(line.times.get(impl), "no row") for impl in step.impls),
-            _ceiling(line.ceiling_us),
-        ]
-        for line in step.lines
+    columns = [
+        [impl, *(_cell(line.times.get(impl), "no row") for line in step.lines), _cell(step.total(impl), "no total")]
+        for impl in step.impls
     ]
-    totals = [_cell(step.total(impl), "no total") for impl in step.impls]
-    rows.append(["partial sum" if step.gaps else "total", "", *totals, _ceiling(step.ceiling_us)])
+    ceilings = ["ceiling", *(_ceiling(line.ceiling_us) for line in step.lines), _ceiling(step.ceiling_us)]
+    # After a dozen engines, it would be off the screen.
+    columns.insert(step.impls.index(BEST_ENGINE) + 1 if BEST_ENGINE in step.impls else len(columns), ceilings)
+    names = ["op", *(line.name for line in step.lines), "partial sum" if step.gaps else "total"]
+    layers = ["layers", *(str(line.layers or "") for line in step.lines), ""]
+    header, *rows = map(list, zip(names, layers, *columns, strict=True))
     timer = "" if step.device.startswith("cpu") else f", {step.timer} timer"
     title = f"{_subject(step)}. µs a decoding step on {step.device}{timer}"
-    return Listing(title, ["op"], ["layers", *step.impls, "ceiling"], rows, " ".join(notes_of(step)))
+    return Listing(title, header[:1], header[1:], rows, " ".join(notes_of(step)))
 
 
 def totals_by_device(steps: Sequence[StepTable]) -> Iterator[Listing]:

@@ -42,7 +42,7 @@ def test_the_best_engine_of_each_line_adds_up_where_no_engine_has_a_total():
     writes = [row("rope_write", impl, us) for impl, us in (("vllm", 3.0), ("sglang", 2.5), ("torch", 1.0))]
     attention = [row("paged_attention", "xqa", 4.0), row("paged_attention", "vllm_fa3", 1.0, status="fail")]
     listing = listed([*writes, *attention, *ours()])
-    assert listing.right[1:3] == ["triton", "best engine"]
+    assert listing.right[1:4] == ["triton", "best engine", "ceiling"]
     assert [line[3] for line in listing.rows] == ["25.00", "16.00", "41.00"]
     assert [line[3] for line in listed([*writes, *ours()]).rows] == ["25.00", "none", "no total"]
 
