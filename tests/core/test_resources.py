@@ -3,10 +3,12 @@
 import os
 
 import pytest
-from helpers import run
+from helpers import OPS, run_case
 
 from kvbench.core import resources
+from kvbench.core.random import CPU
 from kvbench.run.runner import workers_for
+from kvbench.sweep.cases import make_case
 
 GIB = 1 << 30
 V1 = "5:cpu,cpuacct:/job\n4:memory:/job\n1:name=systemd:/job"
@@ -58,5 +60,5 @@ def test_workers_follow_the_tightest_limit(machine, membership, files, variables
 
 def test_a_case_beyond_the_containers_memory_is_skipped(machine):
     machine("0::/", {"memory.max": GIB}, {})
-    outcome = run("kv_write", "torch", tokens=10**6)
+    outcome = run_case(make_case(OPS["kv_write"], {"tokens": 10**6}), "torch", device=CPU)
     assert outcome.status == "skipped" and "GiB of memory" in outcome.reason
