@@ -12,6 +12,7 @@ from triton.language.extra import cuda as tl_cuda
 from ._attention.attend import Scoring, attend
 from ._attention.merge import merge_splits, merging_for
 from ._attention.plan import Problem, choose_tiling, load_of
+from ._attention.prefetch import prefetch_request
 from ._attention.registers import afresh
 from ._attention.results import (
     WORKSPACE_BYTES,
@@ -60,9 +61,11 @@ def _paged_attention(
 ) -> None:
     if PLAN.dependent and SCHEDULE.requests > 0:
         tl_cuda.gdc_launch_dependents()
-    seq, tile, split, splits = find_work(
-        batch, tl.program_id(0) // PLAN.lanes, seqs, shares, scoring.window, PLAN, SCHEDULE
-    )
+    item = tl.program_id(0) // PLAN.lanes
+    if PLAN.prefetches_request and batch.cu_q_lens is None:  # noqa: SIM102
+        if item < seqs:
+            prefetch_request(q, k, v, table, item, width, PLAN)
+    seq, tile, split, splits = find_work(batch, item, seqs, shares, scoring.window, PLAN, SCHEDULE)
     first_row, count, keys = lengths_of(batch, seq, seq < seqs)
     first_query = tile * PLAN.tile_queries
     queries = tl.minimum(count - first_query, PLAN.tile_queries)

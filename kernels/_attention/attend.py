@@ -8,6 +8,7 @@ import triton.language as tl
 from .._specs import Pointer
 from .cache import find_rows, read_planes, row_scales, shared_scale
 from .planes import interleave
+from .prefetch import prefetch_values
 from .registers import await_product
 from .results import LOG2_E, finite
 from .trees import depth_of, sees
@@ -90,6 +91,8 @@ def _step(
     blocks, rows = find_rows(table, page, start, end, live, PLAN)
     cells = (blocks, rows, head)
     keys = read_planes(k, cells, live, 0, PLAN.k_dim, PLAN.k_width, PLAN)
+    if PLAN.prefetches_values:
+        prefetch_values(v, cells, live, PLAN)
     zeros = tl.full((PLAN.rows, PLAN.keys), 0.0, tl.float32)
     score = _products(q, keys, zeros)
     if PLAN.rest_width > 0:
@@ -184,6 +187,7 @@ def attend(
     query, q_head, live = rows
     cached, first_query, queries, split, splits = work
     k, v, _, _, head = cache
+    v_scale = shared_scale(v, head, PLAN)  # after the loop, nothing would hide the wait for it
     loaded = _load_queries(q_starts, live, k, head, scoring, PLAN)
     slope = 0.0 if scoring.alibi is None else tl.load(scoring.alibi + q_head, live, 0.0) * LOG2_E
 
@@ -227,7 +231,7 @@ def attend(
 
     if PLAN.sums_late:
         total = tl.sum(total, 1)
-    output = interleave(sums[1]) * shared_scale(v, head, PLAN)
+    output = interleave(sums[1]) * v_scale
     if PLAN.scaling == "minmax":
         output += sums[0][:, None]
     elif PLAN.scaling == "affine":

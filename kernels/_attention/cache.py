@@ -42,7 +42,7 @@ def find_rows(
 
 
 @triton.jit
-def _starts(tensor: tl.tuple, cells: tl.tuple) -> tl.tensor:
+def row_starts(tensor: tl.tuple, cells: tl.tuple) -> tl.tensor:
     blocks, row, head = cells
     data = tensor.data + head.to(tl.int64) * tensor.head
     page = data + blocks[0].to(tl.int64) * tensor.block
@@ -65,9 +65,9 @@ def read_planes(
     """WIDTH values of each row from FIRST on, in Q's dtype. Those from END on, and those of dead rows, are finite."""
     PLANES: tl.constexpr = PLAN.planes
     DTYPE: tl.constexpr = side.dst.data.dtype.element_ty
-    words = _load_columns(_starts(side.src, cells), live, FIRST // PLANES, END // PLANES, WIDTH // PLANES)
+    words = _load_columns(row_starts(side.src, cells), live, FIRST // PLANES, END // PLANES, WIDTH // PLANES)
     if PLAN.scaling == "group":
-        scales = _load_columns(_starts(side.scale, cells), live, FIRST // GROUP, END // GROUP, WIDTH // GROUP)
+        scales = _load_columns(row_starts(side.scale, cells), live, FIRST // GROUP, END // GROUP, WIDTH // GROUP)
         scales = (decode(scales, "e4m3", PLAN.native_fp8) * (GROUP_LIFT if PLAN.packed_arithmetic else 1)).to(DTYPE)
         scales = tl.broadcast_to(scales[:, :, None], (PLAN.keys, WIDTH // GROUP, GROUP // PLANES))
     planes = ()
@@ -82,10 +82,10 @@ def read_planes(
 @triton.jit
 def row_scales(side: tl.tuple, cells: tl.tuple, live: tl.tensor, PLAN: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """What multiplies each row's planes, and what is then added."""
-    scale = tl.load(_starts(side.scale, cells), live, 0.0)
+    scale = tl.load(row_starts(side.scale, cells), live, 0.0)
     zero = tl.zeros_like(scale)
     if PLAN.scaling == "minmax":
-        zero = tl.load(_starts(side.zero, cells), live, 0.0)
+        zero = tl.load(row_starts(side.zero, cells), live, 0.0)
     return scale * (INTEGER_UNIT if PLAN.integers else 1), zero
 
 

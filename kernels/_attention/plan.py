@@ -68,6 +68,8 @@ class Plan:
     masks_apart: bool  # the steps that need no mask have a loop of their own
     sums_late: bool  # each row's weights are added up after the last step, which spares the warps a barrier in each
     few_registers: bool
+    prefetches_request: bool
+    prefetches_values: bool  # while the keys are multiplied, in place of a pipeline
 
     @property
     def at_the_edge(self) -> "Plan":
@@ -92,6 +94,10 @@ class _Team(NamedTuple):
     pipelines: list[tuple[int, int]]
     fit: int  # programs in a multiprocessor's registers
     registers: int | None = None
+
+
+# A light batch gives a program one step, for which a pipeline only adds instructions.
+_ONE_STEP = _Team(4, [(0, 64)], 4)
 
 
 def load_of(problem: Problem, seqs: int) -> Load:
@@ -124,10 +130,12 @@ def _most_rows(problem: Problem, k_width: int, v_width: int, chip: Chip) -> int:
     return rows
 
 
-def _decoding_team(form: Format, load: Load) -> _Team:
+def _decoding_team(problem: Problem, load: Load) -> _Team:
     """Few warps share little. With scales for each row, each warp would load them all."""
+    form = problem.form
     if load == "light":
-        return _Team(2, [(1, 32)], 4)
+        wide_steps = form.scaling in ("none", "static", "affine") and problem.most_keys >= 512
+        return _ONE_STEP if wide_steps and chip_of(problem.device).inline_ptx else _Team(2, [(1, 32)], 4)
     if form.scaling == "none":
         return _Team(2, [(1, 64)], 4)
     if load == "medium":
@@ -142,7 +150,7 @@ def _team(problem: Problem, load: Load, rows: int, k_width: int, v_width: int) -
     if problem.dtype.itemsize == 4:
         return _Team(warps, _PIPELINES[2:], 12 // warps)
     if rows == _SMALLEST_DOT and narrow:
-        return _decoding_team(problem.form, load)
+        return _decoding_team(problem, load)
     if rows == _SMALLEST_DOT and v_width == 512 and load != "heavy":
         return _Team(4, _PIPELINES[1:], 2)
     plain_prompt = rows == 128 and narrow and problem.form.scaling == "none" and not problem.tree
@@ -180,6 +188,7 @@ def choose_tiling(problem: Problem, load: Load) -> Tiling:
     tile_heads = cdiv(problem.group, lanes_a_head)
     tile_queries = min(rows // tile_heads, problem.most_queries)
     team = _team(problem, load, rows, k_width + rest_width, v_width)
+    one_step = team is _ONE_STEP
     if chip.interpreted:  # a few steps and splits, whatever the length
         ahead, keys = 0, min(max(problem.most_keys // 4, 32), 2**19 // max(k_width, v_width, rows))
         resident = 3 * problem.heads * lanes_a_head
@@ -213,8 +222,10 @@ def choose_tiling(problem: Problem, load: Load) -> Tiling:
         v_is_k=v_is_k,
         shares_keys=rows == 64 and team.warps == 8 and planes == 1,
         masks_apart=problem.tree or (rows >= 64 and tile_queries > 1),
-        sums_late=rows == _SMALLEST_DOT and v_width <= 128 and form.scaling in ("static", "affine"),
+        sums_late=rows == _SMALLEST_DOT and v_width <= 128 and (one_step or form.scaling in ("static", "affine")),
         few_registers=team.registers is not None,
+        prefetches_request=chip.inline_ptx and rows == _SMALLEST_DOT,
+        prefetches_values=one_step and not v_is_k,
     )
     # Triton shares the stages between the table's loads and the loads that wait for those.
     return Tiling(plan, team.warps, 2 * ahead + 1, resident, team.registers)

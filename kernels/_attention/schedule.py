@@ -16,7 +16,8 @@ from .._specs import Pointer
 from .plan import Problem, Tiling
 
 # Every program adds up all lengths. A batch of more requests than this fills any chip, and is not split.
-_REQUESTS_AT_A_GLANCE = (32, 256, 1024)
+# A lone request needs no sum, which saves a twentieth of a short call.
+_REQUESTS_AT_A_GLANCE = (1, 32, 256, 1024)
 
 
 class Batch(NamedTuple):
@@ -105,7 +106,9 @@ def find_work(
             earlier = tl.cumsum(taken) <= item
             seq, place = tl.sum(earlier.to(tl.int32)), item - tl.sum(tl.where(earlier, taken, 0))
             splits = tl.max(tl.where(every == seq, parts, 1))
-            tile, split = place // splits, place % splits
+            tile, split = tl.zeros_like(place), place
+            if SCHEDULE.fan > 0:
+                tile, split = place // splits, place % splits
         else:
             seq, tile = _whole_tile(batch, item - slots, seqs, PLAN, SCHEDULE)
             seq = tl.where(tl.max(tl.where(every == seq, parts, 1)) > 1, seqs, seq)
