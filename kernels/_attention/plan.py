@@ -68,7 +68,7 @@ class Plan:
     masks_apart: bool  # the steps that need no mask have a loop of their own
     sums_late: bool  # each row's weights are added up after the last step, which spares the warps a barrier in each
     few_registers: bool
-    prefetches_request: bool
+    prefetches_request: bool  # a heavy batch gains little by it, and its one warp has no register to spare
     prefetches_values: bool  # while the keys are multiplied, in place of a pipeline
 
     @property
@@ -224,7 +224,7 @@ def choose_tiling(problem: Problem, load: Load) -> Tiling:
         masks_apart=problem.tree or (rows >= 64 and tile_queries > 1),
         sums_late=rows == _SMALLEST_DOT and v_width <= 128 and (one_step or form.scaling in ("static", "affine")),
         few_registers=team.registers is not None,
-        prefetches_request=chip.inline_ptx and rows == _SMALLEST_DOT,
+        prefetches_request=chip.inline_ptx and rows == _SMALLEST_DOT and load != "heavy",
         prefetches_values=one_step and not v_is_k,
     )
     # Triton shares the stages between the table's loads and the loads that wait for those.
