@@ -30,7 +30,7 @@ def _one_or_by_file(name: str, rows: pd.DataFrame) -> list[Run]:
 def _complement_each_other(rows: pd.DataFrame) -> bool:
     """Whether the commits are parts of one picture, as when ops are measured again one by one."""
     differences = (
-        rows[rows["median_us"].notna()].groupby("op")["commit"],
+        rows[rows["median_us"].notna()].groupby(["op", "case_id", "cache"])["commit"],
         rows[rows["impl_version"] != ""].groupby(["op", "impl"])["impl_version"],
         rows.groupby(CASE)["status"],
     )

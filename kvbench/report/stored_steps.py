@@ -18,10 +18,14 @@ def _rows_of_steps(run: Run) -> Iterator[Cells]:
         yield from rows.astype(object).where(rows.notna(), None).to_dict("records")
 
 
+def _with_its_run(device: str, run: Run) -> str:
+    return run.name if run.name.startswith(device) else f"{device} ({run.name})"
+
+
 def step_listings(runs: Sequence[Run]) -> list[Listing]:
     """The totals of several devices side by side, and then each run's own tables."""
     tables = [(run, table) for run in runs for table in step_tables(_rows_of_steps(run))]
     devices = [table.device for table in {(id(run), table.device): table for run, table in tables}.values()]
     if len(set(devices)) < len(devices):  # a device's name does not tell its runs apart
-        tables = [(run, replace(table, device=f"{table.device} ({run.name})")) for run, table in tables]
+        tables = [(run, replace(table, device=_with_its_run(table.device, run))) for run, table in tables]
     return [*totals_by_device([table for _, table in tables]), *(listing_of(table) for _, table in tables)]

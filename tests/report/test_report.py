@@ -135,8 +135,10 @@ def tables_in(text):
 
 def test_the_docs_have_each_timers_headline_under_its_name_and_the_readme_has_the_isolated_one(headline):
     page, readme = (DOCS / "results.md").read_text(), (DOCS.parent / "README.md").read_text()
-    assert re.findall(r"kernels on NVIDIA H100 .*, (\w+) timer", headline[0]) == ["isolated", "graph"]
-    isolated, graph = tables_in(headline[0])
+    titles = re.findall(r"kernels on NVIDIA (\w+).*, (\w+) timer", headline[0])
+    assert titles == [(gpu, timer) for gpu in ("H100", "H200") for timer in ("isolated", "graph")]
+    isolated, graph, on_an_h200, _ = tables_in(headline[0])
+    assert f"**Isolated, on an H200**\n\n{on_an_h200}" in page
     assert f"**Isolated**\n\n{isolated}" in page and f"**By graph replay**\n\n{graph}" in page
     assert isolated in readme and graph not in readme
 
@@ -166,6 +168,20 @@ def test_commits_make_one_run_unless_they_say_different_things(tmp_path, change,
         save(tmp_path / "b.csv", [row | {"commit": "b"} for row in (route, again)]),
     )
     assert invoke("headline", *files).stdout.count("kernels on") == runs
+
+
+def test_the_published_sweeps_and_steps_make_one_run_for_each_gpu(tmp_path):
+    paths = RESULTS / "h100-isolated.csv", RESULTS / "h200-isolated.csv", RESULTS / "step"
+    assert invoke("report", *paths, "--out", tmp_path / "report.html").exit_code == 0
+    page = (tmp_path / "report.html").read_text()
+    assert "HBM3 at " not in page and re.search(r"impl</th>[^/]*H100[^/]*/th>[^/]*H200</th>", page)
+
+
+def test_two_commits_steps_name_their_gpu_once(tmp_path):
+    rows = published(RESULTS / "step/h200-llama-3.1-8b.csv")
+    files = [save(tmp_path / f"{commit}.csv", [row | {"commit": commit} for row in rows]) for commit in "ab"]
+    assert invoke("report", *files, "--out", tmp_path / "report.html").exit_code == 0
+    assert re.search(r">NVIDIA H200 at a</th>[^/]*>NVIDIA H200 at b</th>", (tmp_path / "report.html").read_text())
 
 
 def test_a_later_check_of_a_changed_kernel_does_not_split_the_timings(tmp_path):
